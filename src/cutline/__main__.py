@@ -1,3 +1,3 @@
-from cutline.cli import main
+from cutline.cli import start
 
-main()
+start()

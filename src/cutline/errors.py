@@ -36,7 +36,7 @@ def missing_extra(extra: str, purpose: str) -> MissingExtraError:
 
 
 def require_training_extra(purpose: str) -> None:
-    if not all(map(find_spec, ("torch", "transformers", "timm", "onnx", "onnxscript"))):
+    if not all(map(find_spec, ("torch", "transformers", "timm", "onnxscript"))):
         raise missing_extra("train", purpose)
 
 

@@ -1,21 +1,22 @@
 """`evaluate`: caption one split of a corpus, and score the captions."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from cutline.corpus.checking import content_of
+from cutline.corpus.checking import content_or_fault
 from cutline.corpus.layout import ReadOptions
 from cutline.corpus.model import Corpus, Example
 from cutline.corpus.reading import read_corpus
-from cutline.errors import CutlineError, DataError, ImageError, require_training_extra
+from cutline.errors import CutlineError, DataError, require_training_extra
 from cutline.events import Listener, Notice, Progress, ignore
 from cutline.metrics.options import ScoreOptions
 from cutline.metrics.results import Scores
 from cutline.metrics.scorer import Scorer
-from cutline.runtime.engine import Caption, Engine, Picture
+from cutline.runtime.engine import Caption, Engine, Source
 from cutline.runtime.folder import DEFAULT_MODEL, ModelFolder, Models, open_models
+from cutline.runtime.speed import Device, Precision, Speed
 from cutline.search.options import SearchOptions
 from cutline.search.plan import Plan
 
@@ -41,6 +42,9 @@ def evaluate(
     search: SearchOptions | None = None,
     backend: Literal["onnx", "torch"] = "onnx",
     decoder: str | None = None,
+    precision: Precision = "fp32",
+    fast: bool = False,
+    device: Device = "auto",
     scoring: ScoreOptions | None = None,
     reading: ReadOptions | None = None,
     on_event: Listener | None = None,
@@ -51,7 +55,9 @@ def evaluate(
     """
     if backend not in ("onnx", "torch") or (decoder and backend != "torch"):
         raise CutlineError("the backend is onnx or torch, and --decoder goes with torch")
-    listener = on_event or ignore
+    speed, listener = Speed(precision, fast, device), on_event or ignore
+    if backend == "torch" and (fast or precision == "int8" or device == "coreml"):
+        raise CutlineError("--fast, --precision int8 and --device coreml go with --backend onnx")
     models = open_models(model)
     plan = Plan.settle(models[0].manifest.recipe, models[0].vocabulary, beam, search)
     corpus = read_corpus(data, reading)
@@ -59,20 +65,28 @@ def evaluate(
     examples = corpus.split(split)
     scorer = Scorer(corpus, scoring or ScoreOptions())
 
-    engine = Engine(models) if backend == "onnx" else _on_torch(models, decoder)
+    engine = (
+        Engine.on_onnx(models, speed) if backend == "onnx" else _on_torch(models, decoder, device)
+    )
     failures = [str(it) for it in corpus.problems if it.split and split in (it.split, "all")]
     read: list[Example] = []
     captions: list[Caption] = []
     listener(Progress("Captioning", 0, len(examples), "pictures"))
-    for caption in engine.stream(_pictures(examples, engine, read, failures), plan):
-        captions.append(caption)
-        listener(Progress("Captioning", len(captions), len(examples), "pictures"))
+    sources = (Source(content_or_fault(it), it.name, called=str(it.picture)) for it in examples)
+    results = zip(examples, engine.stream(sources, plan), strict=True)
+    for done, (example, result) in enumerate(results, start=1):
+        if isinstance(result, Caption):
+            read.append(example)
+            captions.append(result)
+        else:
+            failures.append(str(result))
+        listener(Progress("Captioning", done, len(examples), "pictures"))
     if not captions:
         raise DataError(
             f"{corpus.source}: no picture of its {split} split can be read ({failures[-1]})"
         )
 
-    made_with = f"|{plan.signature()}|precision:fp32"
+    made_with = f"|{plan.signature()}|precision:{engine.precision}{'|fast' * fast}"
     made_with += f"|ensemble:{len(models)}" if len(models) > 1 else ""
     scores = scorer.score(read, [caption.text for caption in captions], made_with=made_with)
     return Evaluation(
@@ -80,11 +94,11 @@ def evaluate(
     )
 
 
-def _on_torch(models: Sequence[ModelFolder], decoder: str | None) -> Engine:
+def _on_torch(models: Sequence[ModelFolder], decoder: str | None, device: str) -> Engine:
     require_training_extra("--backend torch")
-    from cutline.networks.backend import TorchDecoder, TorchEncoder
+    from cutline.networks.backend import torch_engine
 
-    return Engine(models, TorchEncoder, lambda model: TorchDecoder(model, may_import=decoder))
+    return torch_engine(models, device, may_import=decoder)
 
 
 def _usual_split(corpus: Corpus, listener: Listener) -> str:
@@ -97,17 +111,3 @@ def _usual_split(corpus: Corpus, listener: Listener) -> str:
             )
         )
     return next(iter(sizes)) if len(sizes) == 1 else "test"
-
-
-def _pictures(
-    examples: Sequence[Example], engine: Engine, read: list[Example], failures: list[str]
-) -> Iterator[Picture]:
-    """The pictures that open. Each example is noted in `read`, or its fault in `failures`."""
-    for example in examples:
-        try:
-            picture = engine.read(content_of(example), example.name, called=str(example.picture))
-        except ImageError as error:
-            failures.append(str(error))
-        else:
-            read.append(example)
-            yield picture

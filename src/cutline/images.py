@@ -23,12 +23,14 @@ Pixels = NDArray[np.uint8]
 _FORMATS = (
     "JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "JPEG2000", "PPM", "ICO", "PSD",
 )  # fmt: skip
+_COMMONEST_FORMATS = ("JPEG", "PNG")
 _HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"hevx", b"heim", b"heis", b"mif1", b"msf1")
 _AVIF_BRANDS = (b"avif", b"avis")
 _SIGNATURE = re.compile(
     rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0{4}", re.S
 )
 
+_ORIENTATION = ExifTags.Base.Orientation
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -41,6 +43,7 @@ _TO_UPRIGHT = {
 
 # A JPEG is decoded at the smallest scale that leaves the resize this much to filter.
 _DRAFT_MARGIN = 1.5
+_LARGEST_HELD = 32 * 2**20
 
 
 def load_pixels(image: ImageInput, size: int, name: str | None = None) -> Pixels:
@@ -67,6 +70,22 @@ def load_pixels(image: ImageInput, size: int, name: str | None = None) -> Pixels
     raise ImageError(f"expected a path, bytes, a PIL image or an array, not {type(image).__name__}")
 
 
+def as_it_is_now(image: ImageInput) -> ImageInput:
+    """What another thread can read later, though the caller reuses its buffer or its file."""
+    # Whatever can't be taken here is left for `load_pixels` to explain.
+    with suppress(Exception):
+        if isinstance(image, np.ndarray):
+            return image.copy()
+        if isinstance(image, Image.Image):
+            copy = image.copy()
+            with suppress(Exception):  # A TIFF's orientation is not among what is copied.
+                copy.getexif()[_ORIENTATION] = image.getexif().get(_ORIENTATION, 1)
+            return copy
+        if isinstance(image, str | os.PathLike) and 0 < os.path.getsize(image) <= _LARGEST_HELD:
+            return Path(image).read_bytes()
+    return image
+
+
 def name_of(image: ImageInput) -> str | None:
     return os.fspath(image) if isinstance(image, str | os.PathLike) else None
 
@@ -83,6 +102,8 @@ def looks_like_a_picture(path: str) -> bool:
 
 
 def open_picture(file: BinaryIO) -> ImageFile.ImageFile:
+    with suppress(UnidentifiedImageError):  # Importing every other reader takes as long as a photo.
+        return Image.open(file, formats=_COMMONEST_FORMATS)
     return Image.open(file, formats=_formats())
 
 
@@ -148,7 +169,7 @@ def _eight_bit(values: NDArray[Any]) -> Pixels:
 def _squash(image: Image.Image, size: int) -> Pixels:
     image.load()
     with suppress(Exception):  # Damaged metadata is no reason to refuse good pixels.
-        if (turn := _TO_UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))) is not None:
+        if (turn := _TO_UPRIGHT.get(image.getexif().get(_ORIENTATION, 1))) is not None:
             image = image.transpose(turn)
     if image.mode in ("I", "F") or image.mode.startswith("I;16"):
         image = Image.fromarray(_eight_bit(np.asarray(image)))

@@ -5,7 +5,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-MAX_BEAM = 64
+from cutline.limits import MAX_BEAM
+
 BUILT_IN_DECODERS = ("comic", "show-tell", "show-attend-tell")
 
 _CLASS_PATH = re.compile(r"\w+(\.\w+)*:\w+")
@@ -21,7 +22,9 @@ _Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 class Section(BaseModel):
     # A default here is what a stored recipe means by leaving a key out, so none may change.
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, strict=True, allow_inf_nan=False, defer_build=True
+    )
 
 
 class EncoderSettings(Section):
@@ -111,6 +114,7 @@ class TrainSettings(StageSettings):
     final_learning_rate: _Weight = 2e-4
     schedule: Literal["halving", "cosine", "constant"] = "halving"
     augment: Literal["none", "flip", "crop-flip"] = "none"
+    fast_share: _Rate = 0.0
     l2: _Weight = 1e-5
     attention_penalty: _Weight = 1.0
     label_smoothing: _Rate = 0.0

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -120,7 +121,12 @@ def loads(monkeypatch):
             raise KeyboardInterrupt
         return load_pixels(image, *others)
 
+    def at_once(pool, work, *arguments):
+        (done := Future()).set_result(work(*arguments))
+        return done
+
     monkeypatch.setattr(engine, "load_pixels", load)
+    monkeypatch.setattr(ThreadPoolExecutor, "submit", at_once)  # So that the counts are exact.
     return paths
 
 

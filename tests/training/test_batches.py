@@ -45,10 +45,12 @@ def test_the_cache_outlives_its_process_and_drops_a_damaged_shard(model, tmp_pat
     record = ModelFolder.open(model).manifest.encoder
     features = np.random.default_rng(0).normal(size=(3, 16, 48)).astype(np.float16)
     cache = FeatureCache(record)
-    cache.add([b"a", b"b", b"c"], features, features[:, 0])
-    assert np.array_equal(FeatureCache(record).read([b"c", b"a"])[0], features[[2, 0]])
-    assert b"a" not in FeatureCache(record.model_copy(update={"sha256": "0" * 64}))
+    a, b, c = b"a" * 32, b"b" * 32, b"c" * 32
+    cache.add(zip([a, b, c], features, features[:, 0], strict=True))
+    assert np.array_equal(FeatureCache(record).read([c, a])[0], features[[2, 0]])
+    assert a not in FeatureCache(record, "int8")
+    assert a not in FeatureCache(record.model_copy(update={"sha256": "0" * 64}))
 
     (shard,) = cache.folder.iterdir()
     shard.write_bytes(shard.read_bytes()[:-100])
-    assert b"a" not in FeatureCache(record)
+    assert a not in FeatureCache(record)

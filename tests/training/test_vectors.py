@@ -27,7 +27,7 @@ GLOVE = "the 1 2 3\nDog 7 7 7\n. . . 0 0 0\ndog 4 5 6e-1\nCafé -1 0 1\n"
 )
 def test_every_spelling_of_a_file_gives_the_same_vectors(tmp_path, content):
     (path := tmp_path / "vectors").write_bytes(content)
-    vectors = open_vectors(str(path), ["the", "dog", "café", "cat"], ignore)([], ignore)
+    vectors = open_vectors(str(path), ["the", "dog", "café", "cat"], "cpu", ignore)([], ignore)
     assert {word: pytest.approx(it.tolist()) for word, it in vectors.items()} == {
         "the": [1, 2, 3], "dog": [4, 5, 0.6], "café": [-1, 0, 1],
     }  # fmt: skip
@@ -78,7 +78,7 @@ def test_berts_vector_of_a_word_is_its_mean_over_pieces_and_occurrences(tmp_path
     bert.save_pretrained(tmp_path)
 
     captions = [["a", "dog", "runs", "zebra"], ["dog"]]
-    vectors = open_vectors(str(tmp_path), [], ignore)(captions, ignore)
+    vectors = open_vectors(str(tmp_path), [], "cpu", ignore)(captions, ignore)
     with torch.no_grad():
         long, short = (bert(torch.tensor([it]))[0][0] for it in ([2, 5, 6, 8, 7, 1, 3], [2, 6, 3]))
     assert vectors.keys() == {"a", "dog", "runs"}

@@ -3,6 +3,7 @@
 Each imports the library only when it runs, so that `--help` is quick.
 """
 
+import gc
 import io
 import os
 import sys
@@ -49,6 +50,18 @@ def _about(
     ] = False,
 ) -> None:
     """Compact image captioning: caption photos, train on your own, and score any model."""
+
+
+def start() -> None:
+    """The command as a process of its own, which may change what a library must leave alone."""
+    if sys.argv[1:2] == ["caption"]:  # One picture's time is mostly imports.
+        gc.set_threshold(200_000)  # They make many objects, and no garbage.
+        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # NumPy's idle threads would spin.
+        os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    try:
+        main()
+    finally:
+        gc.freeze()  # The interpreter needn't search them again on its way out.
 
 
 def main() -> None:

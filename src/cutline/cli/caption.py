@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 from cutline.cli import options
 from cutline.errors import CutlineError
+from cutline.runtime.speed import Speed
 from cutline.search.options import SearchOptions
 
 Format = Literal["text", "jsonl", "csv", "coco", "sidecar", "xmp"]
@@ -24,6 +25,9 @@ def caption(
     *,
     model: options.Models = None,
     beam: options.Beam = None,
+    precision: options.PrecisionFlag = "auto",
+    fast: options.Fast = False,
+    device: options.DeviceFlag = "auto",
     result_format: Annotated[
         Format | None, Option("--format", help="Default: by the suffix of --output, or text.")
     ] = None,
@@ -73,7 +77,7 @@ def caption(
     request = CaptionRequest(
         paths=paths, models=model or ["default"], beam=beam, search=search, result_format=chosen,
         output=output, prefix=prefix, existing=existing, refresh=refresh, xmp_name=xmp_name,
-        ids=ids, shard=Shard.parse(shard), dry_run=dry_run,
+        ids=ids, shard=Shard.parse(shard), dry_run=dry_run, speed=Speed(precision, fast, device),
     )  # fmt: skip
     raise typer.Exit(run_request(request, _sources(paths)))
 

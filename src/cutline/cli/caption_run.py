@@ -5,16 +5,18 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 
 from cutline.cli.status import NOTHING_DONE, SOME_FAILED, complain, say, showing_progress
 from cutline.corpus.model import ImageId
-from cutline.corpus.reading import read_corpus
 from cutline.errors import CutlineError
 from cutline.events import Listener, Progress
 from cutline.runtime.collection import Collection, Shard
+from cutline.runtime.engine import Engine
 from cutline.runtime.folder import ModelFolder, open_models
+from cutline.runtime.speed import Speed
 from cutline.search.options import SearchOptions
 from cutline.search.plan import Plan
 from cutline.storage import cache_root
@@ -33,6 +35,7 @@ class CaptionRequest:
     models: list[str]
     beam: int | None
     search: SearchOptions
+    speed: Speed = field(repr=False)
     result_format: str
     output: Path | None
     prefix: str
@@ -76,15 +79,16 @@ class _Run:
         self._plan = Plan.settle(recipe, vocabulary, request.beam, request.search)
         self._failures = self._seen = self._total = self._listed = 0
         self._collection = Collection(sources, request.shard, self._fail)
-        self._job = Job(
-            request.models, request.beam, request.search, request.prefix, self._fail, self._advance
-        )
+        open_engine = partial(Engine.on_onnx, models, request.speed)
+        self._job = Job(open_engine, self._plan, request.prefix, self._fail, self._advance)
         self._ids: dict[str, ImageId] = {}
 
     def carry_out(self) -> None:
         request = self._request
         pictures: Iterable[str] = self._collection
         if request.result_format == "coco":
+            from cutline.corpus.reading import read_corpus
+
             references = read_corpus(request.ids, pictures=False) if request.ids else None
             pictures = self._ids = coco_ids(pictures, references, self._fail)
         if "-" not in request.paths or request.output:  # A piped list is captioned as it comes.
@@ -155,7 +159,10 @@ class _Run:
 
     def _identity(self) -> dict[str, object]:
         digests = [model.digest() for model in self._models]
-        return {"models": digests, "search": asdict(self._plan), "prefix": self._job.prefix}
+        identity = {"models": digests, "search": asdict(self._plan), "prefix": self._job.prefix}
+        # Only what differs from the default, so that journals without these keys still continue.
+        asked = {key: getattr(self._request.speed, key) for key in ("precision", "fast")}
+        return identity | {key: it for key, it in asked.items() if it != getattr(Speed, key)}
 
     def _rendered(self, rows: Iterable[Row]) -> Iterator[str]:
         output = self._request.output

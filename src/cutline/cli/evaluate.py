@@ -24,6 +24,9 @@ def evaluate(
         Option(metavar="NAME", help="train, val, test or all. Default: test, or the only one."),
     ] = None,
     beam: options.Beam = None,
+    precision: options.PrecisionFlag = "fp32",
+    fast: options.Fast = False,
+    device: options.DeviceFlag = "auto",
     search: SearchOptions,
     backend: Annotated[
         Literal["onnx", "torch"], Option(help="torch needs the train extra, and no ONNX graphs.")
@@ -59,7 +62,8 @@ def evaluate(
     with showing_progress() as listener:
         result = evaluate(
             data, model or "default", split=split, beam=beam, search=search, backend=backend,
-            decoder=decoder, scoring=scoring, reading=reading, on_event=listener,
+            decoder=decoder, precision=precision, fast=fast, device=device,
+            scoring=scoring, reading=reading, on_event=listener,
         )  # fmt: skip
     for failure in result.failures:
         warn(failure)

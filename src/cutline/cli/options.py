@@ -11,6 +11,7 @@ from typer import Option
 from cutline.corpus.layout import ReadOptions
 from cutline.errors import RecipeError
 from cutline.metrics.options import ScoreOptions
+from cutline.runtime.speed import Device, Precision
 from cutline.search.options import SearchOptions
 
 Models = Annotated[
@@ -19,6 +20,13 @@ Models = Annotated[
 ]
 Beam = Annotated[
     int | None, Option("--beam", metavar="N", help="Beam width; 1 is greedy. Default: the model's.")
+]
+PrecisionFlag = Annotated[
+    Precision, Option("--precision", help="The encoder's. auto is the fastest on this machine.")
+]
+Fast = Annotated[bool, Option("--fast", help="Several times as fast, for slightly worse captions.")]
+DeviceFlag = Annotated[
+    Device, Option("--device", help="Where the encoder runs. auto takes CUDA if it is installed.")
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 RecipeName = Annotated[

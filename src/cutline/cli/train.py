@@ -24,6 +24,9 @@ def train(
         Option("--from", metavar="MODEL", help="Start from a trained model, and add new words."),
     ] = None,
     resume: Annotated[bool, Option("--resume", help="Continue the run in --out.")] = False,
+    device: Annotated[
+        str, Option(metavar="auto|cpu|cuda|cuda:N|mps", help="auto takes a GPU if there is one.")
+    ] = "auto",
     reading: ReadOptions,
 ) -> None:
     """Train a model on your pictures and captions."""
@@ -34,7 +37,8 @@ def train(
         with showing_progress() as listener:
             result = train(
                 data, out, recipe=recipe, settings=options.parse_settings(settings),
-                from_model=from_model, resume=resume, reading=reading, on_event=listener,
+                from_model=from_model, resume=resume, device=device, reading=reading,
+                on_event=listener,
             )  # fmt: skip
     except KeyboardInterrupt:
         if is_leader():

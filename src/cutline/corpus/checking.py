@@ -1,13 +1,15 @@
 """Opening every picture of a corpus, to find the broken ones and those in two splits."""
 
 import hashlib
-from collections.abc import Container
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
 
 from cutline.corpus.model import UNASSIGNED, Corpus, Example, Problem
 from cutline.errors import DataError, ImageError, cause_of
 from cutline.events import Listener, Progress
 from cutline.images import load_pixels
+from cutline.parallel import Workers
+from cutline.processor import usable_cores
 
 _TRIAL_SIZE = 8
 
@@ -24,19 +26,23 @@ def content_of(example: Example) -> bytes:
         raise ImageError(f"{example.picture}: {cause_of(error)}") from error
 
 
+def content_or_fault(example: Example) -> bytes | ImageError:
+    try:
+        return content_of(example)
+    except ImageError as error:
+        return error
+
+
 def check_pictures(
     corpus: Corpus, listener: Listener, known_good: Container[bytes] = ()
 ) -> tuple[Corpus, list[bytes]]:
     """The corpus without its broken pictures, and the content key of each that is left."""
     examples, keys, problems = [], [], list(corpus.problems)
     first_with: dict[bytes, Example] = {}
-    for done, example in enumerate(corpus.examples, start=1):
-        try:
-            key = content_key(content := content_of(example))
-            if key not in known_good and key not in first_with:
-                load_pixels(content, _TRIAL_SIZE, name=str(example.picture))
-        except ImageError as error:
-            problems.append(Problem("broken picture", example.where, str(error), example.split))
+    tried = zip(corpus.examples, _keys_or_faults(corpus.examples, known_good), strict=True)
+    for done, (example, key) in enumerate(tried, start=1):
+        if isinstance(key, ImageError):
+            problems.append(Problem("broken picture", example.where, str(key), example.split))
         else:
             examples.append(example)
             keys.append(key)
@@ -51,3 +57,21 @@ def check_pictures(
     if not examples:
         raise DataError(f"{corpus.source}: none of its pictures can be read ({problems[-1].cause})")
     return replace(corpus, examples=tuple(examples), problems=tuple(problems)), keys
+
+
+def _keys_or_faults(
+    examples: Iterable[Example], known_good: Container[bytes]
+) -> Iterator[bytes | ImageError]:
+    def tried(read: tuple[Example, bytes | ImageError]) -> bytes | ImageError:
+        example, content = read
+        if isinstance(content, ImageError):
+            return content
+        try:
+            if (key := content_key(content)) not in known_good:
+                load_pixels(content, _TRIAL_SIZE, name=str(example.picture))
+        except ImageError as error:
+            return error
+        return key
+
+    with Workers(usable_cores()) as workers:  # Archives are read in turn, by this thread.
+        yield from workers.map(tried, ((it, content_or_fault(it)) for it in examples))

@@ -13,8 +13,8 @@ from cutline.export.tracing import Graph, trace
 from cutline.networks.decoder import Decoder
 from cutline.networks.encoders import Encoder
 from cutline.networks.pooling import GridPool
+from cutline.runtime.decoder import ATTENTION, NEXT
 from cutline.runtime.folder import ENCODER_GRAPH, START_GRAPH, STEP_GRAPH
-from cutline.runtime.sessions import ATTENTION, NEXT
 from cutline.search.state import State
 from cutline.storage import cache_root, write_whole
 
@@ -53,14 +53,14 @@ def export_graphs(encoder: Encoder, pool: GridPool, decoder: Decoder) -> dict[st
         ["scores", *[ATTENTION] * attends, *(NEXT + name for name in carried)],
         keys,
     )
-    return {ENCODER_GRAPH: _encoder_graph(encoder), START_GRAPH: start, STEP_GRAPH: step}
+    return {ENCODER_GRAPH: encoder_graph(encoder), START_GRAPH: start, STEP_GRAPH: step}
 
 
 def is_weight(tensor: Tensor) -> bool:
     return tensor.is_floating_point()
 
 
-def _encoder_graph(encoder: Encoder) -> Graph:
+def encoder_graph(encoder: Encoder) -> Graph:
     """It takes most of an export's time and is the same for every decoder, so it is cached."""
     makers = [version(name) for name in ("torch", "onnxscript", "timm", "transformers")]
     identity = repr([VERSION, makers, encoder.record.model_dump_json(), repr(encoder)])
@@ -69,10 +69,10 @@ def _encoder_graph(encoder: Encoder) -> Graph:
         stored = path.read_bytes()
         if hashlib.sha256(content := stored[32:]).digest() == stored[:32]:
             return Graph.of(content)
-    size = encoder.record.preprocessing.size
+    size, device = encoder.record.preprocessing.size, encoder.mean.device
     graph = trace(
         encoder,
-        {"pixels": torch.zeros(_IMAGES, size, size, 3, dtype=torch.uint8)},
+        {"pixels": torch.zeros(_IMAGES, size, size, 3, dtype=torch.uint8, device=device)},
         [_BY_IMAGE],
         ["features", "embedding"],
         {f"backbone.network.{name}": key for name, key in encoder.file_keys.items()},

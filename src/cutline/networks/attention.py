@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from cutline.networks.dropout import Dropout
+from cutline.networks.fused.attention import FusedAttention
 from cutline.settings import DecoderSettings
 
 _FIRST_TEMPERATURE = 5.0
@@ -24,7 +26,7 @@ class AdditiveAttention(nn.Module):
         self.temperature = nn.Parameter(torch.tensor([_FIRST_TEMPERATURE]))  # ε
         if self.projection == "untied":
             self.value = nn.Linear(channels, k, bias=False)  # W_f
-        self.dropout = nn.Dropout(settings.attention_dropout)
+        self.dropout = Dropout(settings.attention_dropout)
         # Which channels are whose. Masks turn the heads' slices into plain matrix products.
         self.register_buffer("key_heads", _slices(g, k), persistent=False)
         self.register_buffer("value_heads", _slices(g, self.context_size), persistent=False)
@@ -38,23 +40,34 @@ class AdditiveAttention(nn.Module):
             return keys, self.value(features)
         return keys, features  # Equation 6
 
-    def forward(self, prepared: tuple[Tensor, ...], query: Tensor) -> tuple[Tensor, Tensor]:
+    def fused(self, prepared: tuple[Tensor, ...], images: Tensor) -> FusedAttention | None:
+        """The same `_scores` and `_context`, faster, for captions of these images."""
+        keys, values, heads = prepared[0], prepared[-1], len(self.key_heads)
+        return FusedAttention.where_possible(keys, values, images, self.score, heads, self.norm)
+
+    def forward(
+        self, prepared: tuple[Tensor, ...], query: Tensor, fused: FusedAttention | None = None
+    ) -> tuple[Tensor, Tensor]:
         """`self.query(hidden)` (B, N, k) → the context (B, N, q) and the weights (B, N, g, L)."""
-        keys, values = prepared[0], prepared[-1]
-        # Equation 8, with each head summing its own slice of the channels.
+        scores = fused.scores(query) if fused else self._scores(prepared[0], query)
+        weights = torch.softmax(scores / self.temperature, dim=-1)  # Equation 7
+        kept = self.dropout(weights)
+        return fused.context(kept) if fused else self._context(prepared[-1], kept), weights
+
+    def _scores(self, keys: Tensor, query: Tensor) -> Tensor:
+        """Equation 8, with each head summing its own slice of the channels."""
         # tanh x = 2 sigmoid 2x - 1, and torch's sigmoid is several times faster on some CPUs. The
         # twos go into the small vectors, and the softmax doesn't notice the constant.
         summed = keys[:, None] + query[:, :, None]  # (B, N, L, k)
         gain, bias = 2 * self.norm.weight, 2 * self.norm.bias
         mixed = nn.functional.layer_norm(summed, self.norm.normalized_shape, gain, bias).sigmoid_()
-        scores = (2 * self.score * self.key_heads) @ mixed.flatten(0, 2).T  # (g, B·N·L)
-        scores = scores.unflatten(1, mixed.shape[:3]).permute(1, 2, 0, 3)
-        # Equation 7
-        weights = torch.softmax(scores / self.temperature, dim=-1)
-        # Equation 6: each head's mean of the values, of which it keeps its own slice.
-        means = self.dropout(weights).flatten(1, 2) @ values  # (B, N·g, q)
-        by_head = means.unflatten(1, (-1, len(self.value_heads)))
-        return (by_head * self.value_heads).sum(dim=2), weights
+        scores: Tensor = (2 * self.score * self.key_heads) @ mixed.flatten(0, 2).T  # (g, B·N·L)
+        return scores.unflatten(1, mixed.shape[:3]).permute(1, 2, 0, 3)
+
+    def _context(self, values: Tensor, weights: Tensor) -> Tensor:
+        """Equation 6: each head's mean of the values, of which it keeps its own slice."""
+        means: Tensor = weights.flatten(1, 2) @ values  # (B, N·g, q)
+        return (means.unflatten(1, (-1, len(self.value_heads))) * self.value_heads).sum(dim=2)
 
 
 def _slices(heads: int, channels: int) -> Tensor:

@@ -1,44 +1,49 @@
 """A model folder on torch, for the engine that otherwise runs ONNX Runtime."""
 
+from collections.abc import Sequence
+
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
-from torch import Tensor
 
 from cutline.errors import ModelError, RecipeError
 from cutline.images import Pixels
+from cutline.networks.backbones.backbone import read_tensors
 from cutline.networks.decoders import build_decoder, pool_for, stepper
+from cutline.networks.devices import device_named
 from cutline.networks.loading import reload_encoder
+from cutline.runtime.engine import Engine
 from cutline.runtime.folder import DECODER_FILE, ModelFolder
 from cutline.runtime.sessions import Array
 from cutline.search.state import State
 
 
-def _device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-
-def decoder_weights(model: ModelFolder) -> dict[str, Tensor]:
-    try:
-        return load_file(model.path / DECODER_FILE)
-    except (SafetensorError, OSError) as error:
-        raise ModelError(f"{model.path / DECODER_FILE}: can't be read as weights") from error
+def torch_engine(models: Sequence[ModelFolder], device: str, may_import: str | None) -> Engine:
+    chosen = device_named(device)
+    return Engine(
+        models,
+        lambda model: TorchEncoder(model, chosen),
+        lambda model: TorchDecoder(model, chosen, may_import),
+        workers=1,  # Torch has threads of its own.
+    )
 
 
 class TorchEncoder:
-    def __init__(self, model: ModelFolder) -> None:
-        manifest = model.manifest
+    batch, precision = 4, "fp32"
+
+    def __init__(self, model: ModelFolder, device: torch.device) -> None:
+        manifest, self._device = model.manifest, device
+        self.size = manifest.encoder.preprocessing.size
         encoder = reload_encoder(manifest.recipe.encoder, manifest.encoder, model.path)
-        self._encoder = encoder.to(_device())
+        self._encoder = encoder.to(self._device)
 
     @torch.inference_mode()
-    def encode(self, pixels: Pixels) -> tuple[Array, Array]:
-        features, embedding = self._encoder(torch.from_numpy(pixels).to(_device()))
+    def encode(self, pixels: Pixels, alone: bool = False) -> tuple[Array, Array]:
+        features, embedding = self._encoder(torch.from_numpy(pixels).to(self._device))
         return features.cpu().numpy(), embedding.cpu().numpy()
 
 
 class TorchDecoder:
-    def __init__(self, model: ModelFolder, may_import: str | None = None) -> None:
+    def __init__(self, model: ModelFolder, device: torch.device, may_import: str | None) -> None:
+        self._device = device
         recipe, encoder = model.manifest.recipe, model.manifest.encoder
         if recipe.decoder.is_imported and recipe.decoder.kind != may_import:
             raise RecipeError(
@@ -47,13 +52,13 @@ class TorchDecoder:
             )
         self._decoder = build_decoder(recipe, encoder, model.vocabulary.symbols)
         try:
-            self._decoder.load_state_dict(decoder_weights(model))
+            self._decoder.load_state_dict(read_tensors(model.path / DECODER_FILE))
         except RuntimeError as error:
             raise ModelError(f"{model.path / DECODER_FILE}: doesn't fit its decoder") from error
-        self._pool = pool_for(recipe, encoder).to(_device())
-        self.step = stepper(self._decoder.to(_device()).eval())
+        self._pool = pool_for(recipe, encoder).to(self._device)
+        self.step = stepper(self._decoder.to(self._device).eval())
 
     @torch.inference_mode()
     def start(self, features: Array, embedding: Array) -> State:
-        grid, whole = (torch.from_numpy(part).to(_device()) for part in (features, embedding))
+        grid, whole = (torch.from_numpy(part).to(self._device) for part in (features, embedding))
         return self._decoder.start(self._pool(grid), whole)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from cutline.networks.attention import AdditiveAttention
+from cutline.networks.fused.attention import FusedAttention
 from cutline.networks.recurrent import Recurrent
 from cutline.networks.unrolled import Layer
 from cutline.search.state import State
@@ -40,16 +41,19 @@ class Comic(Recurrent):
         context = embedding.new_zeros(embedding.shape[0], 1, self.attention.context_size)
         return State(self.attention.prepare(features), (hidden, memory, context))
 
+    def _fused(self, image: tuple[Tensor, ...], images: Tensor) -> FusedAttention | None:
+        return self.attention.fused(image, images)
+
     def _stepped_layers(self) -> list[nn.Linear]:
         return [self.gates, self.attention.query]
 
     def _advance(
-        self, state: State, embedded: Tensor, layers: Sequence[Layer]
+        self, state: State, embedded: Tensor, layers: Sequence[Layer], fused: FusedAttention | None
     ) -> tuple[Tensor, State]:
         (hidden, memory, context), (gates, query) = state.hypothesis, layers
         inputs = self.dropout(torch.cat([embedded, context], dim=-1))  # Equation 5
         hidden, memory = self._cell(inputs, hidden, memory, gates)
-        context, weights = self.attention(state.image, query(hidden))
+        context, weights = self.attention(state.image, query(hidden), fused)
         return weights, State(state.image, (hidden, memory, context))
 
     def _state_names(self, state: State) -> tuple[tuple[str, ...], tuple[str, ...]]:

@@ -16,7 +16,7 @@ from cutline.networks.backbones.googlenet import GoogLeNet, fetch_googlenet
 from cutline.networks.backbones.timm_model import TimmModel, timm_config, timm_hub_name
 from cutline.networks.encoders import Encoder, digest_of
 from cutline.runtime.encoder_source import WEIGHTS_FILE, EncoderSource, weights_of
-from cutline.runtime.known_encoders import DEFAULT_ENCODER, GOOGLENET
+from cutline.runtime.known_encoders import DEFAULT_ENCODER, GOOGLENET, known_encoder
 from cutline.runtime.manifest import EncoderRecord, Preprocessing
 from cutline.settings import EncoderSettings
 from cutline.storage import sha256_of
@@ -36,7 +36,7 @@ def load_encoder(settings: EncoderSettings, will_change: bool = False) -> Encode
         else:
             source = source.pinned_to(weights := source.fetch(WEIGHTS_FILE))
     except ModelError as error:
-        if settings.name == DEFAULT_ENCODER:
+        if known_encoder(settings.name) == known_encoder(DEFAULT_ENCODER):
             raise
         raise ModelError(
             f"encoder.name: {error}. Or take another encoder, such as "

@@ -13,6 +13,8 @@ from cutline.networks.decoder import (
     still_running,
     summed_over_steps,
 )
+from cutline.networks.dropout import Dropout
+from cutline.networks.fused.attention import FusedAttention
 from cutline.networks.unrolled import Layer, unrolled
 from cutline.search.state import State
 from cutline.settings import DecoderSettings
@@ -31,24 +33,31 @@ class Recurrent(Decoder):
         self.output = (  # E_o
             _SharedOutput(n, m, symbols) if settings.share_embeddings else nn.Linear(n, symbols)
         )
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = Dropout(settings.dropout)
 
     def step(self, state: State, symbols: Tensor) -> tuple[Tensor, Tensor | None, State]:
-        weights, state = self._advance(state, self.embed(symbols), self._stepped_layers())
+        weights, state = self._advance(state, self.embed(symbols), self._stepped_layers(), None)
         return torch.log_softmax(self._logits(state.hypothesis[0]), dim=-1), weights, state
 
     def forward(
         self, features: Tensor, embedding: Tensor, captions: Captions
     ) -> tuple[Tensor, Tensor | None]:
         """Equal to stepping, with all that the recurrence doesn't need done once."""
-        state = for_each_caption(self.start(features, embedding), captions)
+        first = self.start(features, embedding)
+        fused = self._fused(first.image, captions.images)
+        state = for_each_caption(State((), first.hypothesis) if fused else first, captions)
         layers = [unrolled(layer) for layer in self._stepped_layers()]
         hiddens, attended = [], []
         for embedded in self.embed(captions.inputs)[:, None].split(captions.running):
-            weights, state = self._advance(still_running(state, len(embedded)), embedded, layers)
+            state = still_running(state, len(embedded))
+            weights, state = self._advance(state, embedded, layers, fused)
             hiddens.append(state.hypothesis[0][:, 0])
             attended.append(weights)
         return self._logits(torch.cat(hiddens)), summed_over_steps(attended)
+
+    def _fused(self, image: tuple[Tensor, ...], images: Tensor) -> FusedAttention | None:
+        """What takes the place of the state's image side in training, if anything can."""
+        return None
 
     @abstractmethod
     def _stepped_layers(self) -> list[nn.Linear]:
@@ -56,7 +65,7 @@ class Recurrent(Decoder):
 
     @abstractmethod
     def _advance(
-        self, state: State, embedded: Tensor, layers: Sequence[Layer]
+        self, state: State, embedded: Tensor, layers: Sequence[Layer], fused: FusedAttention | None
     ) -> tuple[Tensor | None, State]:
         """The attention weights, and the next state."""
 

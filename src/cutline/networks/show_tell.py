@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from cutline.networks.dropout import Dropout
+from cutline.networks.fused.attention import FusedAttention
 from cutline.networks.recurrent import Recurrent
 from cutline.networks.unrolled import Layer
 from cutline.search.state import State
@@ -42,7 +44,7 @@ class ShowTell(_StartedByProjection):
         return [self.gates]
 
     def _advance(
-        self, state: State, embedded: Tensor, layers: Sequence[Layer]
+        self, state: State, embedded: Tensor, layers: Sequence[Layer], fused: FusedAttention | None
     ) -> tuple[None, State]:
         (hidden, memory), (gates,) = state.hypothesis, layers
         return None, State((), self._cell(embedded, hidden, memory, gates))
@@ -60,20 +62,29 @@ class ShowAttendTell(_StartedByProjection):
         self.query = nn.Linear(settings.hidden, settings.attention, bias=False)
         self.score = nn.Linear(settings.attention, 1, bias=False)
         self.context_gate = nn.Linear(settings.hidden, channels)
-        self.attention_dropout = nn.Dropout(settings.attention_dropout)
+        self.attention_dropout = Dropout(settings.attention_dropout)
 
     def start(self, features: Tensor, embedding: Tensor) -> State:
         return State((self.key(features), features), self._first(features.mean(dim=1)))
+
+    def _fused(self, image: tuple[Tensor, ...], images: Tensor) -> FusedAttention | None:
+        return FusedAttention.where_possible(image[0], image[1], images, self.score.weight[0])
 
     def _stepped_layers(self) -> list[nn.Linear]:
         return [self.gates, self.query, self.context_gate]
 
     def _advance(
-        self, state: State, embedded: Tensor, layers: Sequence[Layer]
+        self, state: State, embedded: Tensor, layers: Sequence[Layer], fused: FusedAttention | None
     ) -> tuple[Tensor, State]:
-        (keys, features), (hidden, memory), (gates, query, gate) = *state, layers
-        mixed = torch.relu(keys[:, None] + query(hidden)[:, :, None])  # (B, N, L, k)
-        weights = torch.softmax(self.score(mixed).squeeze(-1), dim=-1)  # (B, N, L)
-        context = torch.sigmoid(gate(hidden)) * (self.attention_dropout(weights) @ features)
-        inputs = torch.cat([embedded, context], dim=-1)
-        return weights[:, :, None], State(state.image, self._cell(inputs, hidden, memory, gates))
+        (hidden, memory), (gates, query, gate) = state.hypothesis, layers
+        scores = fused.scores(query(hidden)) if fused else self._scores(state, query(hidden))
+        weights = torch.softmax(scores, dim=-1)  # (B, N, 1, L)
+        kept = self.attention_dropout(weights)
+        mean = fused.context(kept) if fused else kept[:, :, 0] @ state.image[1]
+        inputs = torch.cat([embedded, torch.sigmoid(gate(hidden)) * mean], dim=-1)
+        return weights, State(state.image, self._cell(inputs, hidden, memory, gates))
+
+    def _scores(self, state: State, query: Tensor) -> Tensor:
+        mixed = torch.relu(state.image[0][:, None] + query[:, :, None])  # (B, N, L, k)
+        scores: Tensor = self.score(mixed).mT
+        return scores

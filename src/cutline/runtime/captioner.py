@@ -8,9 +8,10 @@ from pathlib import Path
 from PIL import Image
 
 from cutline.errors import CutlineError, ImageError
-from cutline.images import ImageInput, name_of
-from cutline.runtime.engine import Caption, Engine, Picture
+from cutline.images import ImageInput, as_it_is_now, name_of
+from cutline.runtime.engine import Caption, Engine, Source
 from cutline.runtime.folder import DEFAULT_MODEL, MANIFEST_FILE, Models, each_of, open_models
+from cutline.runtime.speed import Device, Precision, Speed
 from cutline.search.options import SearchOptions
 from cutline.search.plan import Plan
 
@@ -20,18 +21,33 @@ _Locations = tuple[str | Path, ...]
 class Captioner:
     """A model, ready to caption. Make one with `Captioner.load`; threads may share it."""
 
-    def __init__(self, model: Models = DEFAULT_MODEL) -> None:
-        models = open_models(model)
+    def __init__(
+        self,
+        model: Models = DEFAULT_MODEL,
+        *,
+        precision: Precision = "auto",
+        fast: bool = False,
+        device: Device = "auto",
+    ) -> None:
+        models, self._speed = open_models(model), Speed(precision, fast, device)
         self._first, self._locations = models[0], _locations_of(model)
-        self._engine = Engine(models)
+        self._engine = Engine.on_onnx(models, self._speed, alone=True)
 
     @classmethod
-    def load(cls, model: Models = DEFAULT_MODEL) -> "Captioner":
+    def load(
+        cls,
+        model: Models = DEFAULT_MODEL,
+        *,
+        precision: Precision = "auto",
+        fast: bool = False,
+        device: Device = "auto",
+    ) -> "Captioner":
         """Open a model folder, the default model, or a list of models as an ensemble.
 
-        The first use fetches the encoder.
+        The first use fetches the encoder. `auto` is the fastest that this machine does well;
+        `fast` gives up some quality for several times the speed.
         """
-        return cls(model)
+        return cls(model, precision=precision, fast=fast, device=device)
 
     def caption(
         self, image: ImageInput, *, beam: int | None = None, search: SearchOptions | None = None
@@ -59,7 +75,7 @@ class Captioner:
 
     def __reduce__(self) -> tuple[Callable[..., "Captioner"], tuple[object, ...]]:
         """A pickle holds the model's location alone, so it is cheap to send to workers."""
-        return _reopen, (self._locations,)
+        return _reopen, (self._locations, self._speed)
 
     def _stream(
         self,
@@ -67,20 +83,14 @@ class Captioner:
         plan: Plan,
         on_error: Callable[[ImageError], None] | None,
     ) -> Iterator[Caption]:
-        fatal: list[ImageError] = []
-
-        def pictures() -> Iterator[Picture]:
-            for image in images:
-                try:
-                    yield self._engine.read(image, name_of(image))
-                except ImageError as error:
-                    (on_error or fatal.append)(error)
-                    if fatal:
-                        return
-
-        yield from self._engine.stream(pictures(), plan)
-        if fatal:
-            raise fatal[0]
+        sources = (Source(as_it_is_now(image), name_of(image)) for image in images)
+        for result in self._engine.stream(sources, plan):
+            if isinstance(result, Caption):
+                yield result
+            elif on_error is None:
+                raise result
+            else:
+                on_error(result)
 
 
 def caption(
@@ -89,21 +99,26 @@ def caption(
     *,
     beam: int | None = None,
     search: SearchOptions | None = None,
+    precision: Precision = "auto",
+    fast: bool = False,
+    device: Device = "auto",
 ) -> Caption:
     """Caption one picture. The model stays open for the next call."""
-    return _reopen(_locations_of(model)).caption(image, beam=beam, search=search)
+    captioner = _reopen(_locations_of(model), Speed(precision, fast, device))
+    return captioner.caption(image, beam=beam, search=search)
 
 
 def _locations_of(model: Models) -> _Locations:
     return tuple(it if it == DEFAULT_MODEL else Path(it).resolve() for it in each_of(model))
 
 
-def _reopen(locations: _Locations) -> Captioner:
+def _reopen(locations: _Locations, speed: Speed | None = None) -> Captioner:
     manifests = [Path(location) / MANIFEST_FILE for location in locations]
-    return _load_once(locations, tuple(it.stat().st_mtime_ns for it in manifests if it.is_file()))
+    written_at = tuple(it.stat().st_mtime_ns for it in manifests if it.is_file())
+    return _load_once(locations, speed or Speed(), written_at)
 
 
 @lru_cache(maxsize=2)
-def _load_once(locations: _Locations, written_at: tuple[int, ...]) -> Captioner:
+def _load_once(locations: _Locations, speed: Speed, written_at: tuple[int, ...]) -> Captioner:
     """A worker unpickles a captioner for every task, and should open each model only once."""
-    return Captioner(locations)
+    return Captioner(locations, **vars(speed))

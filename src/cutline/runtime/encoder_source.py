@@ -1,12 +1,12 @@
 """Where an encoder's files come from: a folder, the user's cache, or the hub, once."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cutline.errors import ModelError, RecipeError, cause_of
+from cutline.errors import ModelError, RecipeError
+from cutline.hub import is_hub_name, why_it_failed
 from cutline.runtime.folder import ENCODER_FILE
 from cutline.runtime.known_encoders import DEFAULT_ENCODER, KNOWN_ENCODERS, known_encoder
 from cutline.runtime.manifest import EncoderRecord
@@ -15,8 +15,6 @@ from cutline.textfiles import read_json
 
 WEIGHTS_FILE = "model.safetensors"
 _CONFIG_FILE = "config.json"
-
-_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ class EncoderSource:
             return cls(str(folder.resolve()))
         if "/" not in name.removeprefix("timm/"):
             name = in_timm(name.removeprefix("timm/")) or name
-        if not _HUB_NAME.fullmatch(name):
+        if not is_hub_name(name):
             raise RecipeError(
                 f"encoder.name: {name!r} is no folder, no hub name such as timm/resnet34.a1_in1k, "
                 f"and none of {', '.join(KNOWN_ENCODERS)}. A file goes in encoder.weights"
@@ -46,7 +44,7 @@ class EncoderSource:
 
     @property
     def on_hub(self) -> bool:
-        return _HUB_NAME.fullmatch(self.name) is not None
+        return is_hub_name(self.name)
 
     def fetch(self, file_name: str) -> Path:
         """A local path to one of the encoder's files. The network is the last resort."""
@@ -77,7 +75,7 @@ class EncoderSource:
         except Exception as error:  # The kinds depend on the hub's version and its HTTP client.
             address = f"https://huggingface.co/{self.name}/resolve/{self.revision or 'main'}"
             raise ModelError(
-                f"can't download the encoder {self.name} ({_why(error)}). On any machine, "
+                f"can't download the encoder {self.name} ({why_it_failed(error)}). On any machine, "
                 f"fetch {address}/{file_name} and put it here at {by_hand}"
             ) from error
 
@@ -111,8 +109,3 @@ def weights_of(record: EncoderRecord, folder: Path) -> Path:
             f"{record.sha256}; {'' if record.inside else 'delete the file or '}replace it"
         )
     return weights
-
-
-def _why(error: Exception) -> str:
-    status = getattr(getattr(error, "response", None), "status_code", None)
-    return f"the hub answered {status}" if status else cause_of(error).rstrip(".")[:120]

@@ -1,25 +1,36 @@
-"""From pictures to captions, with one model or an ensemble, on either backend."""
+"""From pictures to captions, with one model or an ensemble, on either backend.
+
+Worker threads each read and encode a picture of their own, and search a batch when one is ready.
+So every core always has work, and none waits for another in the middle of a layer.
+"""
 
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from cutline.errors import ImageError, ModelError
 from cutline.images import ImageInput, Pixels, load_pixels
+from cutline.parallel import Workers
+from cutline.processor import usable_cores
+from cutline.runtime.decoder import OnnxDecoder
+from cutline.runtime.encoder import OnnxEncoder
 from cutline.runtime.folder import ModelFolder
-from cutline.runtime.sessions import Array, OnnxDecoder, OnnxEncoder
+from cutline.runtime.preparing import TracedEncoder
+from cutline.runtime.sessions import Array
+from cutline.runtime.speed import Speed
 from cutline.search.beam import Hypothesis, search
 from cutline.search.ensemble import ensemble
 from cutline.search.plan import Plan
 from cutline.search.spelling import Spelling
 from cutline.search.state import State, Step
 
-# Search gains from a large batch; the encoder is fastest while its activations fit the CPU's cache.
 _SEARCH_BATCH = 16
-_ENCODER_BATCH = 2
 
 
 @dataclass(frozen=True)
@@ -33,14 +44,28 @@ class Caption:
     """The runners-up, or the further samples, where `n_best` asks for them."""
 
 
-class Picture(NamedTuple):
+class Source(NamedTuple):
+    image: ImageInput | ImageError
+    """Another thread reads it, later. An error takes its turn among the results."""
     name: str | None
-    pixels: dict[int, Pixels]
-    """At each size that a model takes."""
+    called: str | None = None
+    """By errors, where that isn't `name`."""
+
+
+class Encoded(NamedTuple):
+    name: str | None
+    seed: int
+    """A picture's samples follow from its pixels, wherever it comes in a collection."""
+    outputs: list[tuple[Array, Array]]
+    """Each distinct encoder's features and embedding."""
 
 
 class _Encoder(Protocol):
-    def encode(self, pixels: Pixels) -> tuple[Array, Array]: ...
+    size: int
+    batch: int
+    precision: str
+
+    def encode(self, pixels: Pixels, alone: bool = False) -> tuple[Array, Array]: ...
 
 
 class _Decoder(Protocol):
@@ -54,49 +79,93 @@ class Engine:
     def __init__(
         self,
         models: Sequence[ModelFolder],
-        open_encoder: Callable[[ModelFolder], _Encoder] = OnnxEncoder,
-        open_decoder: Callable[[ModelFolder], _Decoder] = OnnxDecoder,
+        open_encoder: Callable[[ModelFolder], _Encoder],
+        open_decoder: Callable[[ModelFolder], _Decoder],
+        workers: int,
     ) -> None:
-        self._decoders = [(model.manifest.encoder, open_decoder(model)) for model in models]
         # Models that share an encoder share its work.
         distinct = {model.manifest.encoder: model for model in models}
-        self._encoders = {record: open_encoder(model) for record, model in distinct.items()}
-        self._spelling = Spelling(models[0].vocabulary)
+        places = [list(distinct).index(model.manifest.encoder) for model in models]
+        with ThreadPoolExecutor(1) as beside:  # Opening is a good part of captioning one picture.
+            decoders = beside.map(open_decoder, models)
+            self._encoders = [open_encoder(model) for model in distinct.values()]
+            self._spelling, self._workers = Spelling(models[0].vocabulary), workers
+            self._decoders = list(zip(places, decoders, strict=True))
 
-    def read(self, image: ImageInput, name: str | None, called: str | None = None) -> Picture:
-        """An error says `called`, where that isn't the image's own path."""
-        sizes = {record.preprocessing.size for record in self._encoders}
-        return Picture(name, {size: load_pixels(image, size, called) for size in sizes})
+    @classmethod
+    def on_onnx(cls, models: Sequence[ModelFolder], speed: Speed, alone: bool = False) -> "Engine":
+        """`alone` if it is likely to be given one picture at a time."""
+        if bare := next((model for model in models if not model.manifest.graphs), None):
+            raise ModelError(
+                f"{bare.path}: has no ONNX graphs, since their export failed. `evaluate --backend "
+                "torch` runs it, and `train --resume` tries the export again"
+            )
 
-    def stream(self, pictures: Iterable[Picture], plan: Plan) -> Iterator[Caption]:
-        waiting = iter(pictures)
-        while batch := list(islice(waiting, _SEARCH_BATCH)):
-            yield from self._caption(batch, plan)
+        def open_encoder(model: ModelFolder) -> OnnxEncoder:
+            return OnnxEncoder(TracedEncoder.of(model), speed, alone)
 
-    def _caption(self, batch: Sequence[Picture], plan: Plan) -> list[Caption]:
-        encoded = {
-            record: _encode(encoder, [it.pixels[record.preprocessing.size] for it in batch])
-            for record, encoder in self._encoders.items()
-        }
-        step, state = ensemble(
-            [decoder.step for _, decoder in self._decoders],
-            [decoder.start(*encoded[record]) for record, decoder in self._decoders],
-        )
-        # A picture's samples follow from its pixels, wherever it comes in a collection.
-        sampled = batch if plan.temperature is not None else ()
-        names = [zlib.crc32(it.pixels[min(it.pixels)].tobytes()) for it in sampled]
-        found = search(step, state, self._spelling, plan, names)
-        return [self._worded(own, it.name) for own, it in zip(found, batch, strict=True)]
+        return cls(models, open_encoder, OnnxDecoder, usable_cores())
+
+    @property
+    def precision(self) -> str:
+        return "+".join(sorted({encoder.precision for encoder in self._encoders}))
+
+    def stream(self, sources: Iterable[Source], plan: Plan) -> Iterator[Caption | ImageError]:
+        """One result for each source, in order."""
+        waiting = iter(sources)
+        if len(first := list(islice(waiting, 2))) < 2:
+            yield from self.caption(self.encode(first, alone=True), plan)
+            return
+        together = max(encoder.batch for encoder in self._encoders)
+        with Workers(self._workers) as workers:
+            encoded = workers.map_batches(self.encode, chain(first, waiting), together)
+            yield from workers.map_batches(partial(self.caption, plan=plan), encoded, _SEARCH_BATCH)
+
+    def encode(self, sources: Sequence[Source], alone: bool = False) -> list[Encoded | ImageError]:
+        read = [self._read(source) for source in sources]
+        good = [it for it in read if not isinstance(it, ImageError)]
+        outputs = [
+            zip(*encoder.encode(np.stack([it[encoder.size] for it in good]), alone), strict=True)
+            for encoder in (self._encoders if good else ())
+        ]
+        return [
+            pixels
+            if isinstance(pixels, ImageError)
+            else Encoded(
+                source.name, zlib.crc32(pixels[min(pixels)].tobytes()), list(map(next, outputs))
+            )
+            for source, pixels in zip(sources, read, strict=True)
+        ]
+
+    def caption(
+        self, batch: Sequence[Encoded | ImageError], plan: Plan
+    ) -> list[Caption | ImageError]:
+        good = [it for it in batch if isinstance(it, Encoded)]
+        found = iter(self._search(good, plan) if good else ())
+        return [
+            self._worded(next(found), it.name) if isinstance(it, Encoded) else it for it in batch
+        ]
+
+    def _read(self, source: Source) -> dict[int, Pixels] | ImageError:
+        """At each size that an encoder takes."""
+        if isinstance(source.image, ImageError):
+            return source.image
+        try:
+            sizes, called = {it.size for it in self._encoders}, source.called or source.name
+            return {size: load_pixels(source.image, size, called) for size in sizes}
+        except ImageError as error:
+            return error
+
+    def _search(self, batch: Sequence[Encoded], plan: Plan) -> list[list[Hypothesis]]:
+        states = [
+            decoder.start(*map(np.stack, zip(*(it.outputs[at] for it in batch), strict=True)))
+            for at, decoder in self._decoders
+        ]
+        step, state = ensemble([decoder.step for _, decoder in self._decoders], states)
+        seeds = [it.seed for it in batch] if plan.temperature is not None else []
+        return search(step, state, self._spelling, plan, seeds)
 
     def _worded(self, found: Sequence[Hypothesis], name: str | None) -> Caption:
         decode = self._spelling.vocabulary.decode
         best, *others = (Caption(decode(it.symbols), it.log_probability, name) for it in found)
         return Caption(best.text, best.score, name, tuple(others))
-
-
-def _encode(encoder: _Encoder, pixels: Sequence[Pixels]) -> list[Array]:
-    encoded = [
-        encoder.encode(np.stack(pixels[first : first + _ENCODER_BATCH]))
-        for first in range(0, len(pixels), _ENCODER_BATCH)
-    ]
-    return [np.concatenate(part) for part in zip(*encoded, strict=True)]

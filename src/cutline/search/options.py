@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from cutline.errors import CutlineError
-from cutline.settings import MAX_BEAM
+from cutline.limits import MAX_BEAM
 
 
 @dataclass(frozen=True, kw_only=True)

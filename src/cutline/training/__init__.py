@@ -38,6 +38,7 @@ def train(
     settings: Mapping[str, object] | None = None,
     from_model: str | os.PathLike[str] | None = None,
     resume: bool = False,
+    device: str = "auto",
     reading: ReadOptions | None = None,
     on_event: Listener | None = None,
 ) -> TrainResult:
@@ -60,7 +61,7 @@ def train(
 
     listener = on_event if on_event and is_leader() else ignore
     try:
-        request = Request(corpora, Path(out), name, settings, origin, resume)
+        request = Request(corpora, Path(out), name, settings, origin, resume, device)
         run, lost = run_training(request, listener)
     except OSError as error:
         raise ModelError(f"{error.filename or out}: {cause_of(error)}") from error

@@ -3,7 +3,7 @@
 import torch
 
 from cutline.errors import ModelError
-from cutline.networks.backend import decoder_weights
+from cutline.networks.backbones.backbone import read_tensors
 from cutline.networks.decoder import Decoder
 from cutline.runtime.folder import DECODER_FILE, ModelFolder
 from cutline.training.checkpoint import Origin
@@ -23,7 +23,8 @@ def origin_of(model: ModelFolder) -> Origin:
 @torch.no_grad()
 def start_from(model: ModelFolder, decoder: Decoder, symbols: int) -> None:
     """Load the model's weights. Wherever an axis counts symbols, the new ones follow the old."""
-    stored, known, own = decoder_weights(model), model.vocabulary.symbols, decoder.state_dict()
+    stored, own = read_tensors(model.path / DECODER_FILE), decoder.state_dict()
+    known = model.vocabulary.symbols
     misfit = ModelError(f"{model.path / DECODER_FILE}: doesn't fit its own recipe")
     if stored.keys() != own.keys():
         raise misfit

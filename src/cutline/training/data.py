@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -18,7 +18,6 @@ from cutline.text.codes import CODES, grown
 from cutline.text.counting import kept_words, word_splitter
 from cutline.text.vocabulary import Vocabulary
 from cutline.text.words import UNKNOWN, can_begin
-from cutline.training.feature_cache import FeatureCache
 
 
 class Keyed(NamedTuple):
@@ -43,7 +42,7 @@ class TrainingData:
 
     @classmethod
     def gather(
-        cls, corpora: Sequence[Corpus], cache: FeatureCache, listener: Listener
+        cls, corpora: Sequence[Corpus], cached: Container[bytes], listener: Listener
     ) -> "TrainingData":
         train: list[Keyed] = []
         validation: list[Keyed] = []
@@ -51,7 +50,7 @@ class TrainingData:
         if not any("train" in corpus.split_sizes() for corpus in corpora):
             corpora = [_split_afresh(corpus, listener) for corpus in corpora]
         for unchecked in corpora:
-            corpus, keys = check_pictures(unchecked, listener, known_good=cache)
+            corpus, keys = check_pictures(unchecked, listener, known_good=cached)
             warn_of(corpus.problems, listener)
             lost += [problem for problem in corpus.problems if problem.split in ("train", "val")]
             own_train, own_validation = _divide(corpus, keys, listener)

@@ -1,15 +1,18 @@
-"""A frozen encoder's output, computed once for each picture and memory-mapped from then on.
+"""A frozen encoder's output, computed once for each picture and read from disk from then on.
 
 A cache is a folder for one encoder, preprocessing and precision. It holds shards: arrays of records
 keyed by the hash of a picture's bytes. Shards are written whole and never changed, so an
 interrupted fill loses one shard at most, and several runs can share a cache without locks.
+
+Records are read, not mapped. The system's page cache serves both alike, but mapped pages count as
+the process's memory, which would then grow with the corpus until a job scheduler ended it.
 """
 
 import hashlib
 import shutil
 import uuid
-from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -17,43 +20,46 @@ from numpy.typing import NDArray
 
 from cutline.errors import ModelError
 from cutline.runtime.manifest import EncoderRecord
+from cutline.runtime.preparing import REBUILT_VERSION
 from cutline.storage import cache_root, written_aside
+from cutline.training.views import View
 
 # Raise it when the records or the loader's pixels change; older caches are then passed over.
 _CACHE_FORMAT = 1
-SHARD_PICTURES = 256
-# Each mapped shard holds a file descriptor, and macOS allows a process 256 of them.
-_OPEN_SHARDS = 128
+_SHARD_PICTURES = 256
+_KEY_BYTES = 32
 
 Floats = NDArray[np.floating[Any]]
 
 
 class FeatureCache:
     def __init__(self, encoder: EncoderRecord, precision: str = "float32") -> None:
+        self.encoder, self.precision = encoder, precision
         identity = encoder.model_dump_json(
             include={"sha256", "grid", "preprocessing"}, exclude_none=True
         )
-        identity += "" if precision == "float32" else precision
+        identity += {"float32": "", "int8": f"int8/{REBUILT_VERSION}"}.get(precision, precision)
         digest = hashlib.sha256(identity.encode()).hexdigest()[:16]
         self.folder = cache_root() / "features" / f"v{_CACHE_FORMAT}-{digest}"
         self._record = np.dtype(
             [
-                ("key", "S32"),
+                ("key", f"S{_KEY_BYTES}"),
                 ("features", "<f2", (encoder.grid**2, encoder.channels)),
                 ("embedding", "<f2", (encoder.embedding,)),
             ]
         )
         self._places: dict[bytes, tuple[str, int]] = {}
-        self._shard: Callable[[str], NDArray[Any]] = lru_cache(_OPEN_SHARDS)(self._map)
+        self._indexed: set[str] = set()
         self.folder.mkdir(parents=True, exist_ok=True)
-        for path in sorted(self.folder.glob("*.npy")):
-            try:
-                self._index(path.name, self._map(path.name)["key"].tolist())
-            except (ValueError, EOFError):
-                continue  # A damaged shard's pictures are encoded again.
+        self._index_new_shards()
 
     def __contains__(self, key: object) -> bool:
         return key in self._places
+
+    def lacking(self, views: Iterable[View]) -> list[View]:
+        """As of now, with whatever other processes have added."""
+        self._index_new_shards()
+        return [view for view in views if view.cache_key not in self._places]
 
     def reserve(self, pictures: int) -> int:
         """The bytes that so many more pictures take, once it is known that they fit."""
@@ -65,28 +71,33 @@ class FeatureCache:
             )
         return needed
 
-    def add(self, keys: Sequence[bytes], features: Floats, embeddings: Floats) -> None:
-        records = np.empty(len(keys), self._record)
-        records["key"], records["features"], records["embedding"] = keys, features, embeddings
-        name = f"{uuid.uuid4().hex}.npy"
-        with written_aside(self.folder / name) as aside, aside.open("wb") as file:
-            np.save(file, records, allow_pickle=False)
-        self._index(name, keys)
+    def add(self, records: Iterable[tuple[bytes, Floats, Floats]]) -> None:
+        """Keys, each with its features and its embedding."""
+        waiting = iter(records)
+        while len(shard := np.fromiter(islice(waiting, _SHARD_PICTURES), self._record)):
+            path = self.folder / f"{uuid.uuid4().hex}.npy"
+            with written_aside(path) as aside, aside.open("wb") as file:
+                np.save(file, shard, allow_pickle=False)
 
     def read(self, keys: Sequence[bytes]) -> tuple[Floats, Floats]:
         """Features (B, L, r) and embeddings (B, z), in half precision."""
-        records = np.empty(len(keys), self._record)
-        for position, key in enumerate(keys):
-            name, row = self._places[key]
-            records[position] = self._shard(name)[row]
+        records = np.zeros(len(keys), self._record)
+        for key, row in zip(keys, records.view(np.uint8).reshape(len(keys), -1), strict=True):
+            name, offset = self._places[key]
+            with (self.folder / name).open("rb") as file:
+                file.seek(offset)
+                if file.readinto(row.data) != len(row):
+                    raise ModelError(f"{file.name}: cut short while training read it; run again")
         return records["features"].copy(), records["embedding"].copy()
 
-    def _map(self, name: str) -> NDArray[Any]:
-        shard: NDArray[Any] = np.load(self.folder / name, mmap_mode="r", allow_pickle=False)
-        if shard.dtype != self._record:
-            raise ValueError(f"{name} holds other records")
-        return shard
-
-    def _index(self, name: str, keys: Iterable[bytes]) -> None:
-        for row, key in enumerate(keys):
-            self._places.setdefault(key, (name, row))
+    def _index_new_shards(self) -> None:
+        for name in sorted({path.name for path in self.folder.glob("*.npy")} - self._indexed):
+            self._indexed.add(name)
+            try:
+                shard = np.load(self.folder / name, mmap_mode="r", allow_pickle=False)
+            except (ValueError, EOFError):
+                continue  # A damaged shard's pictures are encoded again.
+            with (self.folder / name).open("rb", buffering=0) as file:
+                for row in range(len(shard) if shard.dtype == self._record else 0):
+                    offset = file.seek(shard.offset + row * self._record.itemsize)
+                    self._places.setdefault(file.read(_KEY_BYTES), (name, offset))

@@ -63,7 +63,7 @@ class Group:
 
 
 @contextmanager
-def joined() -> Iterator[Group]:
+def joined(device: torch.device) -> Iterator[Group]:
     if process_count() == 1:
         yield Group()
         return
@@ -71,10 +71,12 @@ def joined() -> Iterator[Group]:
         int(os.environ.get(name, alone))
         for name, alone in (("LOCAL_RANK", 0), ("LOCAL_WORLD_SIZE", 1))
     )
-    if has_gpus := torch.cuda.is_available():
+    if has_gpus := device.type == "cuda":
+        if device.index is not None and local_size > 1:
+            raise CutlineError(f"--device {device}: each process needs its own GPU; say cuda")
         if local_size > (gpus := torch.cuda.device_count()):
             raise CutlineError(f"{local_size} processes need a GPU each, and there are {gpus}")
-        torch.cuda.set_device(local_rank)
+        torch.cuda.set_device(device.index or local_rank)
     if is_ours := not distributed.is_initialized():
         try:
             backend = "cpu:gloo,cuda:nccl" if has_gpus else "gloo"

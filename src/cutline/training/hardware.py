@@ -1,10 +1,13 @@
 """The device and the precision that this machine trains fastest in."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
 
 from cutline.errors import RecipeError
+from cutline.processor import usable_cores
 
 
 @dataclass(frozen=True)
@@ -13,17 +16,16 @@ class Hardware:
     precision: str
 
     @classmethod
-    def detect(cls, precision: str) -> "Hardware":
-        if torch.cuda.is_available():
-            device, fast = "cuda", torch.cuda.is_bf16_supported(including_emulation=False)
+    def detect(cls, precision: str, device: torch.device) -> "Hardware":
+        if device.type == "cuda":
+            with torch.cuda.device(device):
+                fast = torch.cuda.is_bf16_supported(including_emulation=False)
             if precision == "bfloat16" and not fast:
                 raise RecipeError("train.precision: this GPU has no bfloat16")
-        elif torch.backends.mps.is_available():
-            device, fast = "mps", False
         else:
-            device, fast = "cpu", _cpu_has_bfloat16()
+            fast = device.type == "cpu" and _cpu_has_bfloat16()
         fastest = "bfloat16" if fast else "float32"
-        return cls(torch.device(device), fastest if precision == "auto" else precision)
+        return cls(device, fastest if precision == "auto" else precision)
 
     def autocast(self) -> torch.autocast:
         half = torch.float16 if self.precision == "float16" else torch.bfloat16
@@ -35,6 +37,17 @@ class Hardware:
 
     def __str__(self) -> str:
         return f"{self.device.type}, {self.precision}"
+
+
+@contextmanager
+def within_usable_cores() -> Iterator[None]:
+    """Torch counts the machine's cores, of which a container may be allowed only a few."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(min(before, usable_cores()))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def _cpu_has_bfloat16() -> bool:

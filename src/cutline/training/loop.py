@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from pathlib import Path
 from statistics import fmean
 
@@ -110,10 +111,11 @@ class Trainer:
         epoch, own_epoch = len(run.epochs), len(epochs_of(stage, run.epochs))
         batches = plan_epoch(self.samples, settings, run.recipe.train.seed, epoch)
         sizes = [sum(len(sample.captions) for sample in batch) for batch in batches]
-        total, counted = settings.epochs * sum(sizes), f"epoch {own_epoch + 1}/{settings.epochs}"
+        so_far = [0, *accumulate(sizes)]
+        total, counted = settings.epochs * so_far[-1], f"epoch {own_epoch + 1}/{settings.epochs}"
 
         def report(detail: str) -> None:
-            done = own_epoch * sum(sizes) + sum(sizes[: len(run.batch_losses)])
+            done = own_epoch * so_far[-1] + so_far[len(run.batch_losses)]
             self.listener(Progress(_TITLES[stage], done, total, "captions", counted + detail))
 
         report("")

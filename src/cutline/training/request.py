@@ -16,3 +16,4 @@ class Request:
     settings: Mapping[str, object]
     origin: ModelFolder | None
     resume: bool
+    device: str

@@ -19,9 +19,9 @@ from cutline.search.plan import Plan
 from cutline.search.spelling import Spelling
 from cutline.training.batches import pack_captions
 from cutline.training.data import Keyed
-from cutline.training.features import number_of
 from cutline.training.hardware import Hardware
 from cutline.training.objective import Part
+from cutline.training.views import number_of
 
 # Unless the end counts as a word, "... with a" is rewarded for its common n-grams.
 _END = " <end>"

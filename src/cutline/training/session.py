@@ -10,6 +10,7 @@ from cutline.errors import DataError, ModelError
 from cutline.events import Listener, Notice
 from cutline.networks.decoder import Decoder
 from cutline.networks.decoders import build_decoder, pool_for
+from cutline.networks.devices import device_named
 from cutline.networks.encoders import Encoder
 from cutline.networks.loading import load_encoder, reload_encoder
 from cutline.recipe import Recipe, built_in_recipes
@@ -21,10 +22,11 @@ from cutline.training.checkpoint import Origin, Run
 from cutline.training.choosing import check_resumable, choose_recipe
 from cutline.training.data import TrainingData
 from cutline.training.destination import claimed
+from cutline.training.encoding import Encoding, frozen_precision
 from cutline.training.feature_cache import FeatureCache
 from cutline.training.features import Features
 from cutline.training.group import Group, joined
-from cutline.training.hardware import Hardware
+from cutline.training.hardware import Hardware, within_usable_cores
 from cutline.training.logs import check_loggable
 from cutline.training.loop import Trainer
 from cutline.training.objective import Likelihood, Objective
@@ -42,30 +44,33 @@ _TRIAL_SYMBOLS = 4
 def run_training(request: Request, listener: Listener) -> tuple[Run, tuple[Problem, ...]]:
     """The finished run, and the pictures that it had to do without."""
     # Training seeds torch for every batch, and the caller's own random numbers should not notice.
-    with joined() as group, torch.random.fork_rng(devices=[]), ExitStack() as held:
+    device = device_named(request.device)
+    with joined(device) as group, torch.random.fork_rng(devices=[]), ExitStack() as held:
+        held.enter_context(within_usable_cores())
         claim = claimed(request.folder, request.resume)
         earlier = group.from_leader(lambda: held.enter_context(claim))
-        return _Session(request, earlier, group, listener).train()
+        return _Session(request, earlier, device, group, listener).train()
 
 
 class _Session:
     def __init__(
-        self, request: Request, earlier: Run | None, group: Group, listener: Listener
+        self,
+        request: Request,
+        earlier: Run | None,
+        device: torch.device,
+        group: Group,
+        listener: Listener,
     ) -> None:
         """Everything that can be refused without the pictures is refused here."""
-        self._request, self._earlier, self._group, self._listener = (
-            request,
-            earlier,
-            group,
-            listener,
-        )
+        self._request, self._earlier = request, earlier
+        self._group, self._listener = group, listener
         self._origin, inherited = _origin(request, earlier)
         self._recipe = recipe = choose_recipe(request.recipe, request.settings, inherited, earlier)
         if earlier is not None:
             check_resumable(earlier, recipe, request.folder)
         check_loggable(recipe)
         self._words_of = word_splitter(recipe.text)
-        self._hardware = Hardware.detect(recipe.train.precision)
+        self._hardware = Hardware.detect(recipe.train.precision, device)
         self._vectors: VectorSource | None = None
         if earlier is None and recipe.embeddings.source:
             group.from_leader(self._open_vectors)
@@ -77,7 +82,7 @@ class _Session:
     def train(self) -> tuple[Run, tuple[Problem, ...]]:
         recipe, encoder, hardware = self._recipe, self._encoder, self._hardware
         folder, group, listener = self._request.folder, self._group, self._listener
-        cache = FeatureCache(encoder.record, hardware.precision)
+        cache = FeatureCache(encoder.record, frozen_precision(encoder, recipe.train, hardware))
         data = TrainingData.gather(self._request.corpora, cache, listener)
         if len(set(group.gathered((data.fingerprint(), encoder.record.sha256)))) > 1:
             raise DataError(
@@ -101,8 +106,8 @@ class _Session:
         # The graphs hold no weights, so they are made first, and a fault shows at once.
         graphs = try_export(encoder, pool, decoder, folder, listener) if group.leads else {}
 
-        examples = dict(data.train + data.validation)
-        features = Features(examples, encoder, pool, recipe.train.augment, hardware, group)
+        encoding = Encoding(dict(data.train + data.validation), encoder, hardware)
+        features = Features(encoding, cache, pool, recipe.train, hardware, group)
         weights = Weights(decoder.to(hardware.device), encoder, self._tuned)
         validator = Validator(data.validation, features, spelling, recipe, group)
         if not validator.keys:
@@ -147,7 +152,9 @@ class _Session:
     def _open_vectors(self) -> None:
         examples = (example for corpus in self._request.corpora for example in corpus.examples)
         words = (word for it in examples for text in it.captions for word in self._words_of(text))
-        self._vectors = open_vectors(self._recipe.embeddings.source, words, self._listener)
+        self._vectors = open_vectors(
+            self._recipe.embeddings.source, words, self._hardware.device, self._listener
+        )
 
     def _new_decoder(self, symbols: int) -> Decoder:
         torch.manual_seed(self._recipe.train.seed)

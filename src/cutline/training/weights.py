@@ -73,7 +73,7 @@ class Weights:
 
     def apart(self, kept: Mapping[str, Tensor]) -> tuple[Tensors, Tensors]:
         """All of the decoder's, and all of the encoder's."""
-        tuned = {key.removeprefix(ENCODER_PREFIX): kept[key] for key in self._tuned if key in kept}
+        tuned = {key.removeprefix(ENCODER_PREFIX): kept[key] for key in self._tuned}
         return self._decoders(kept), self._encoder.backbone.network.state_dict() | tuned
 
     def encoder_hash(self) -> str:

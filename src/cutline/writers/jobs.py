@@ -3,14 +3,14 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 from cutline.corpus.matching import Matcher, coco_id
 from cutline.corpus.model import Corpus, ImageId
 from cutline.errors import CutlineError, DataError, cause_of
-from cutline.runtime.captioner import Captioner
-from cutline.search.options import SearchOptions
+from cutline.runtime.engine import Caption, Engine, Source
+from cutline.search.plan import Plan
 from cutline.writers.journal import Journal
 from cutline.writers.rows import Row
 from cutline.writers.sidecars import Sidecars
@@ -18,9 +18,9 @@ from cutline.writers.sidecars import Sidecars
 
 @dataclass
 class Job:
-    models: list[str]
-    beam: int | None
-    search: SearchOptions
+    open_engine: Callable[[bool], Engine]
+    """It is told whether there is just one picture."""
+    plan: Plan
     prefix: str
     on_error: Callable[[CutlineError], None]
     on_picture: Callable[[], None]
@@ -34,12 +34,13 @@ class Job:
 
     def rows(self, pictures: Iterable[str]) -> Iterator[Row]:
         waiting = iter(pictures)
-        if (first := next(waiting, None)) is None:
+        if not (first := list(islice(waiting, 2))):
             return  # Without opening the model, which may mean a download.
-        captioner = Captioner(self.models)
-        for caption in captioner.caption_many(
-            chain([first], waiting), beam=self.beam, search=self.search, on_error=self._failed
-        ):
+        sources = (Source(path, path) for path in chain(first, waiting))
+        for caption in self.open_engine(len(first) == 1).stream(sources, self.plan):
+            if not isinstance(caption, Caption):
+                self._failed(caption)
+                continue
             self.captioned += 1
             self.on_picture()
             others = tuple((self.prefix + it.text, it.score) for it in caption.alternatives)

@@ -11,8 +11,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from filelock import FileLock, Timeout
-
 from cutline.errors import CutlineError
 from cutline.writers.rows import Row
 
@@ -73,6 +71,8 @@ class Journal:
 @contextmanager
 def journal_at(path: Path, job: Mapping[str, object], what: str) -> Iterator[Journal]:
     """The journal stays if the body fails, and goes when it is done."""
+    from filelock import FileLock, Timeout  # It imports asyncio, which is slow.
+
     path.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path.with_name(f".{path.name}.lock"))
     try:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from cutline.errors import ModelError, RecipeError, cause_of
 from cutline.networks.backbones.backbone import Backbone
+from cutline.networks.quietly import quiet_transformers
 
 
 class Dinov2(Backbone):
@@ -17,7 +18,6 @@ class Dinov2(Backbone):
         self, config: dict[str, Any], size: int, tensors: Mapping[str, Tensor], path: Path
     ) -> None:
         from transformers import Dinov2Config, Dinov2Model
-        from transformers.utils import logging
 
         settings = Dinov2Config(**config)
         if size % settings.patch_size:
@@ -25,18 +25,14 @@ class Dinov2(Backbone):
                 f"encoder.image_size: {size} is not a multiple of the encoder's "
                 f"{settings.patch_size}-pixel patches"
             )
-        had_bars = logging.is_progress_bar_enabled()
-        logging.disable_progress_bar()
         try:
-            network, report = Dinov2Model.from_pretrained(
-                None, config=settings, state_dict=dict(tensors), output_loading_info=True,
-                attn_implementation="sdpa", dtype=torch.float32,
-            )  # fmt: skip
+            with quiet_transformers():
+                network, report = Dinov2Model.from_pretrained(
+                    None, config=settings, state_dict=dict(tensors), output_loading_info=True,
+                    attn_implementation="sdpa", dtype=torch.float32,
+                )  # fmt: skip
         except RuntimeError as error:
             raise ModelError(f"{path}: not this encoder's weights: {cause_of(error)}") from error
-        finally:
-            if had_bars:
-                logging.enable_progress_bar()
         if missing := report["missing_keys"]:
             raise ModelError(f"{path}: {len(missing)} of the encoder's tensors are missing")
         super().__init__(network)

@@ -20,10 +20,12 @@ VectorSource = Callable[[Sequence[list[str]], Listener], Vectors]
 """From the training captions' words."""
 
 
-def open_vectors(source: str, words: Iterable[str], listener: Listener) -> VectorSource:
+def open_vectors(
+    source: str, words: Iterable[str], device: torch.device, listener: Listener
+) -> VectorSource:
     """Whatever is wrong with the source shows here, before any long work."""
     if not (path := Path(source).expanduser()).is_file():
-        return Bert(source).average
+        return Bert(source, device).average
     vectors = read_vectors(path, set(words), listener)
     return lambda captions, listener: vectors
 

@@ -1,6 +1,5 @@
 """BERT's contextual vectors: its last layer, averaged over each word's occurrences."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,42 +9,37 @@ from numpy.typing import NDArray
 
 from cutline.errors import RecipeError, cause_of
 from cutline.events import Listener, Progress
+from cutline.hub import is_hub_name
+from cutline.networks.quietly import quiet_transformers
 
 _SHORT_NAMES = {"bert": "google-bert/bert-base-uncased"}
-_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _FILE_SUFFIXES = (".txt", ".vec", ".gz", ".bin", ".zip")
 _BATCH = 64
 
 
 class Bert:
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, device: torch.device) -> None:
         from transformers import AutoModel, AutoTokenizer
-        from transformers.utils import logging
 
         name, folder = _SHORT_NAMES.get(source, source), Path(source).expanduser()
         if name == source and folder.is_dir():
             name = str(folder)
-        elif not _HUB_NAME.fullmatch(name) or name.endswith(_FILE_SUFFIXES):
+        elif not is_hub_name(name) or name.endswith(_FILE_SUFFIXES):
             raise RecipeError(
                 f"embeddings.source: {source}: no such file. Give a GloVe or word2vec text file, "
                 "bert, or a model like it by hub name or folder"
             )
-        verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-        logging.set_verbosity_error()
-        logging.disable_progress_bar()
+        self._device = device
         try:
-            self._tokeniser = AutoTokenizer.from_pretrained(
-                name, add_prefix_space=True, trust_remote_code=False
-            )
-            self._model, report = AutoModel.from_pretrained(
-                name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
-            )
+            with quiet_transformers():
+                self._tokeniser = AutoTokenizer.from_pretrained(
+                    name, add_prefix_space=True, trust_remote_code=False
+                )
+                self._model, report = AutoModel.from_pretrained(
+                    name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+                )
         except Exception as error:  # The kinds depend on the hub's client and on the model.
             raise RecipeError(f"embeddings.source: can't load {name}: {cause_of(error)}") from error
-        finally:
-            logging.set_verbosity(verbosity)
-            if had_bars:
-                logging.enable_progress_bar()
         if any(not key.startswith("pooler") for key in report["missing_keys"]):
             raise RecipeError(f"embeddings.source: {name} lacks some of its weights")
 
@@ -54,7 +48,7 @@ class Bert:
         self, captions: Sequence[list[str]], listener: Listener
     ) -> dict[str, NDArray[np.float32]]:
         """An occurrence is the mean of its word pieces. A word with an unknown piece has none."""
-        model = self._model.eval().to("cuda" if torch.cuda.is_available() else "cpu")
+        model = self._model.eval().to(self._device)
         sums: dict[str, NDArray[np.float32]] = {}
         counts: dict[str, int] = {}
         captions = sorted(filter(None, captions), key=len)
