@@ -9,6 +9,7 @@ demo: $(BASE)/installed
 	$(BASE)/bin/cutline caption examples/cat.jpg
 
 test: $(FULL)/installed
+	tests/install-tools
 	$(FULL)/bin/ruff check .
 	$(FULL)/bin/ruff format --check .
 	$(FULL)/bin/mypy

@@ -13,6 +13,7 @@ from cutline.cli import main
 
 # Networks this small gain nothing from threads, and the tests already run on every core.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -22,7 +22,6 @@ from cutline.processor import usable_cores
 from cutline.runtime.encoder import OnnxEncoder
 from cutline.runtime.engine import Engine, Source
 from cutline.runtime.folder import ModelFolder
-from cutline.runtime.preparing import TracedEncoder
 from cutline.runtime.speed import Speed
 from cutline.search.plan import Plan
 
@@ -86,7 +85,7 @@ def photos_in(folder: Path) -> list[Path]:
 
 def encoder_alone(speed: Speed, photos: Sequence[Path]) -> Contestant:
     """On pixels that are already in memory."""
-    encoder = OnnxEncoder(TracedEncoder.of(ModelFolder.open("default")), speed)
+    encoder = OnnxEncoder.of(ModelFolder.open("default"), speed)
     pixels = np.stack([load_pixels(path, encoder.size) for path in photos])
     batches = np.split(pixels, len(pixels) // encoder.batch)
     encoder.encode(batches[0])
@@ -133,7 +132,7 @@ def _show_where_time_goes(name: str, speed: Speed, photos: Sequence[Path]) -> No
     """Each stage by itself, on one thread."""
     model = ModelFolder.open("default")
     engine, plan = Engine.on_onnx([model], speed), Plan(3, model.manifest.recipe.text.max_words)
-    size = OnnxEncoder(TracedEncoder.of(model), speed).size
+    size = OnnxEncoder.of(model, speed).size
     times = [time.perf_counter()]
     sources = [Source(load_pixels(path, size), None) for path in photos]
     times.append(time.perf_counter())

@@ -36,7 +36,7 @@ def run(asked: Namespace) -> None:
         data = TrainingData.gather([replace(corpus, examples=examples[:count])], cache, ignore)
         pictures = dict(data.train + data.validation)
         encoding, pool = Encoding(pictures, encoder, hardware), pool_for(recipe, encoder.record)
-        features = Features(encoding, cache, pool, recipe.train, hardware, Group())
+        features = Features(encoding, cache, pool, recipe.train.augment, hardware, Group())
         features.freeze(encoder.record.sha256, pictures, [], ignore)
         shutil.rmtree(cache.folder)
         return len(pictures)

@@ -61,7 +61,7 @@ class _Epoch:
         hardware = Hardware.detect(recipe.train.precision, torch.device(asked.device))
         self.decoder = build_decoder(recipe, record, vocabulary.symbols).to(hardware.device)
         pool = pool_for(recipe, record)
-        features = Features(None, self.cache, pool, recipe.train, hardware, Group())
+        features = Features(None, self.cache, pool, recipe.train.augment, hardware, Group())
         features.freeze(record.sha256, keys, [], ignore)
         self._updater = Updater(
             dict(self.decoder.named_parameters()), Likelihood(self.decoder, recipe.train, hardware),

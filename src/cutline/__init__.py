@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from cutline.runtime.description import info
     from cutline.runtime.engine import Caption
     from cutline.search.options import SearchOptions
+    from cutline.shipping import ExportResult, export_model
     from cutline.training import TrainResult, train
 
 # ONNX Runtime's official builds report to Microsoft unless this is set before they are imported.
@@ -29,6 +30,7 @@ __all__ = [
     "Captioner",
     "CutlineError",
     "Evaluation",
+    "ExportResult",
     "ImageError",
     "Notice",
     "Progress",
@@ -40,6 +42,7 @@ __all__ = [
     "__version__",
     "caption",
     "evaluate",
+    "export_model",
     "info",
     "inspect",
     "score",
@@ -59,6 +62,7 @@ _HOMES = {
     "search.options": ("SearchOptions",),
     "runtime.description": ("info",),
     "evaluation": ("Evaluation", "evaluate"),
+    "shipping": ("ExportResult", "export_model"),
     "training": ("TrainResult", "train"),
 }
 

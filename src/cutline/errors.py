@@ -12,6 +12,10 @@ class ImageError(CutlineError):
     """A picture can't be read."""
 
 
+class TooManyPixelsError(ImageError):
+    """A picture is larger than the limit."""
+
+
 class DataError(CutlineError):
     """Captions or predictions can't be read or used."""
 

@@ -42,7 +42,7 @@ def evaluate(
     search: SearchOptions | None = None,
     backend: Literal["onnx", "torch"] = "onnx",
     decoder: str | None = None,
-    precision: Precision = "fp32",
+    precision: Precision | None = None,
     fast: bool = False,
     device: Device = "auto",
     scoring: ScoreOptions | None = None,
@@ -51,14 +51,18 @@ def evaluate(
 ) -> Evaluation:
     """Score a model on a split: `test` unless another is named, or the corpus has only one.
 
+    The precision is fp32 unless another is named, or the model was exported in another.
     On torch, a model with a decoder of your own needs that class named again, as `decoder`.
     """
     if backend not in ("onnx", "torch") or (decoder and backend != "torch"):
         raise CutlineError("the backend is onnx or torch, and --decoder goes with torch")
-    speed, listener = Speed(precision, fast, device), on_event or ignore
+    listener = on_event or ignore
     if backend == "torch" and (fast or precision == "int8" or device == "coreml"):
         raise CutlineError("--fast, --precision int8 and --device coreml go with --backend onnx")
     models = open_models(model)
+    usual: Precision = "auto" if all(it.manifest.exported for it in models) else "fp32"
+    speed = Speed(precision or usual, fast, device)
+    fast = fast or any(it.manifest.exported and it.manifest.exported.fast for it in models)
     plan = Plan.settle(models[0].manifest.recipe, models[0].vocabulary, beam, search)
     corpus = read_corpus(data, reading)
     split = split or _usual_split(corpus, listener)

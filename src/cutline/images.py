@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
-from cutline.errors import ImageError, cause_of
+from cutline.errors import ImageError, TooManyPixelsError, cause_of
 
 ImageInput = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
 Pixels = NDArray[np.uint8]
@@ -46,7 +46,9 @@ _DRAFT_MARGIN = 1.5
 _LARGEST_HELD = 32 * 2**20
 
 
-def load_pixels(image: ImageInput, size: int, name: str | None = None) -> Pixels:
+def load_pixels(
+    image: ImageInput, size: int, name: str | None = None, most_pixels: int | None = None
+) -> Pixels:
     """The picture, upright, on white and squashed to (size, size, 3)."""
     name = name or name_of(image) or "the image"
     try:
@@ -55,13 +57,14 @@ def load_pixels(image: ImageInput, size: int, name: str | None = None) -> Pixels
         if isinstance(image, np.ndarray):
             return _squash(_from_array(image), size)
         if isinstance(image, bytes):
-            return _decode(io.BytesIO(image), size)
+            return _decode(io.BytesIO(image), size, most_pixels)
         if isinstance(image, str | os.PathLike):
             with Path(image).open("rb") as file:
-                return _decode(file, size)
+                return _decode(file, size, most_pixels)
     except Image.DecompressionBombError as error:
-        limit = 2 * (Image.MAX_IMAGE_PIXELS or 0) / 1e6
-        raise ImageError(f"{name}: larger than the limit of {limit:.0f} megapixels") from error
+        limit = min(filter(None, (most_pixels, 2 * (Image.MAX_IMAGE_PIXELS or 0))), default=0)
+        cause = f"larger than the limit of {limit / 1e6:.3g} megapixels"
+        raise TooManyPixelsError(f"{name}: {cause}") from error
     except FileNotFoundError as error:
         cause = "a broken link" if os.path.islink(name) else "no such file or folder"
         raise ImageError(f"{name}: {cause}") from error
@@ -115,13 +118,15 @@ def _formats() -> tuple[str, ...]:
     return tuple(name for name in _FORMATS if name in Image.OPEN)
 
 
-def _decode(file: BinaryIO, size: int) -> Pixels:
+def _decode(file: BinaryIO, size: int, most_pixels: int | None) -> Pixels:
     try:
         image = open_picture(file)
     except UnidentifiedImageError:
         file.seek(0)
         raise ValueError(_what_instead(file.read(256))) from None
     with image:
+        if most_pixels and image.width * image.height > most_pixels:
+            raise Image.DecompressionBombError
         enough = round(size * _DRAFT_MARGIN)
         image.draft(None, (enough, enough))
         return _squash(image, size)

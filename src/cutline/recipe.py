@@ -56,8 +56,6 @@ class Recipe(Section):
             raise ValueError(
                 "train.augment: crop-flip needs a margin to crop; encoder.margin=32 is COMIC's"
             )
-        if self.train.augment == "crop-flip" and self.train.fast_share:
-            raise ValueError("train.fast_share: it needs cached features, which crop-flip has not")
         return self
 
     def stages(self) -> dict[str, StageSettings]:

@@ -114,7 +114,6 @@ class TrainSettings(StageSettings):
     final_learning_rate: _Weight = 2e-4
     schedule: Literal["halving", "cosine", "constant"] = "halving"
     augment: Literal["none", "flip", "crop-flip"] = "none"
-    fast_share: _Rate = 0.0
     l2: _Weight = 1e-5
     attention_penalty: _Weight = 1.0
     label_smoothing: _Rate = 0.0

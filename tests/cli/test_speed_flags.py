@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from drawing import draw_many, flags
+from drawing import draw_many
 from PIL import Image
 
 import cutline
@@ -78,16 +78,6 @@ def test_speeds_that_cannot_be_had_are_refused(run, model, shapes, tmp_path):
     assert run(*train, "cuda:63").refused("--device cuda:63: torch sees")
     with pytest.raises(cutline.CutlineError, match="precision must be one of auto, fp32, int8"):
         cutline.Captioner.load(model, precision="int4")
-
-
-def test_a_decoder_that_also_saw_small_views_serves_fast(
-    run, tiny, shapes, photos, graphs_made_once
-):
-    settings = tiny | {"train.fast_share": 0.5, "train.precision": "auto"}
-    assert run("train", shapes, "--out", "both", "--device", "cpu", *flags(settings)).status == 0
-    for fast in (False, True):
-        captions = cutline.Captioner.load("both", fast=fast).caption_many(photos)
-        assert sum(it.text == photos[it.file_name] for it in captions) >= 8
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")

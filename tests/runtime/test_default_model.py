@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from default_model import skipping_without_the_hub
 from PIL import Image
 from real_data import DATA, needs_real_data
 
@@ -15,12 +16,8 @@ DEMO = Path(__file__).parents[2] / "examples" / "cat.jpg"
 
 @pytest.fixture(scope="module")
 def captioner():
-    try:
+    with skipping_without_the_hub():
         return cutline.Captioner.load()
-    except cutline.CutlineError as error:
-        if "can't download" not in str(error):
-            raise
-        pytest.skip(str(error))
 
 
 def test_it_is_small_and_is_what_the_default_recipe_makes():

@@ -49,7 +49,7 @@ def test_a_truncated_or_missing_file_is_named(run, photos, copy, name):
 @pytest.mark.parametrize(
     ("name", "change", "said"),
     [
-        ("model.json", lambda it: it.update(format=2), "upgrade cutline"),
+        ("model.json", lambda it: it.update(format=3), "upgrade cutline"),
         ("model.json", lambda it: it.pop("kind"), "not a cutline model"),
         ("model.json", lambda it: it["encoder"].update(sha256="0" * 64), "not the weights"),
         ("vocabulary.json", lambda it: it.update(format=2), "upgrade cutline"),

@@ -39,8 +39,3 @@ def test_a_cache_that_the_disk_cannot_hold_is_refused_before_it_is_begun(
     assert ran.status == 2
     assert "set CUTLINE_CACHE to a folder with room" in ran.err
     assert not list(tmp_path.glob("cache/features/*/*"))
-
-
-def test_small_views_are_refused_for_an_encoder_without_them(run, tiny, resnet, shapes, tmp_path):
-    settings = tiny | {"encoder.name": resnet, "train.fast_share": 0.5}
-    assert run("train", shapes, "--out", tmp_path / "out", *flags(settings)).refused("fast_share")

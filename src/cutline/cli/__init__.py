@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 from cutline._version import VERSION
-from cutline.cli import caption, evaluate, info, inspect, score, train
+from cutline.cli import caption, evaluate, export, info, inspect, score, serve, train
 from cutline.cli.status import NOTHING_DONE, complain
 from cutline.errors import CutlineError, cause_of
 
@@ -30,6 +30,8 @@ for command in (
     score.score,
     inspect.inspect,
     info.info,
+    export.export,
+    serve.serve,
 ):
     app.command()(command)
 

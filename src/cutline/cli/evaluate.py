@@ -11,6 +11,7 @@ from cutline.cli.status import exit_if_any, showing_progress, warn
 from cutline.corpus.layout import ReadOptions
 from cutline.errors import CutlineError
 from cutline.metrics.options import ScoreOptions
+from cutline.runtime.speed import Precision
 from cutline.search.options import SearchOptions
 
 
@@ -24,7 +25,9 @@ def evaluate(
         Option(metavar="NAME", help="train, val, test or all. Default: test, or the only one."),
     ] = None,
     beam: options.Beam = None,
-    precision: options.PrecisionFlag = "fp32",
+    precision: Annotated[
+        Precision | None, Option(help="The encoder's. Default: fp32, or an export's own.")
+    ] = None,
     fast: options.Fast = False,
     device: options.DeviceFlag = "auto",
     search: SearchOptions,

@@ -16,7 +16,7 @@ from cutline.search.options import SearchOptions
 
 Models = Annotated[
     list[str] | None,
-    Option("--model", metavar="DIR", help="A model folder, or `default`. Several: an ensemble."),
+    Option("--model", metavar="DIR", help="A folder or a hub name. Several: an ensemble."),
 ]
 Beam = Annotated[
     int | None, Option("--beam", metavar="N", help="Beam width; 1 is greedy. Default: the model's.")

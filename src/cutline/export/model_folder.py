@@ -52,4 +52,4 @@ def write_model(
     if not (card := folder / CARD_FILE).exists() or is_unedited(card.read_bytes()):
         write_whole(card, model_card(manifest, vocabulary))
     # Last, because it is what makes the folder a model.
-    write_whole(folder / MANIFEST_FILE, manifest.model_dump_json(indent=1) + "\n")
+    write_whole(folder / MANIFEST_FILE, manifest.to_json())

@@ -62,12 +62,13 @@ class AdditiveAttention(nn.Module):
         gain, bias = 2 * self.norm.weight, 2 * self.norm.bias
         mixed = nn.functional.layer_norm(summed, self.norm.normalized_shape, gain, bias).sigmoid_()
         scores: Tensor = (2 * self.score * self.key_heads) @ mixed.flatten(0, 2).T  # (g, B·N·L)
-        return scores.unflatten(1, mixed.shape[:3]).permute(1, 2, 0, 3)
+        return torch.unflatten(scores, 1, mixed.shape[:3]).permute(1, 2, 0, 3)
 
     def _context(self, values: Tensor, weights: Tensor) -> Tensor:
         """Equation 6: each head's mean of the values, of which it keeps its own slice."""
         means: Tensor = weights.flatten(1, 2) @ values  # (B, N·g, q)
-        return (means.unflatten(1, (-1, len(self.value_heads))) * self.value_heads).sum(dim=2)
+        by_head = torch.unflatten(means, 1, (-1, len(self.value_heads)))
+        return (by_head * self.value_heads).sum(dim=2)
 
 
 def _slices(heads: int, channels: int) -> Tensor:

@@ -18,6 +18,8 @@ from cutline.search.state import State
 
 def torch_engine(models: Sequence[ModelFolder], device: str, may_import: str | None) -> Engine:
     chosen = device_named(device)
+    for model in models:
+        model.check_has_weights("--backend torch")
     return Engine(
         models,
         lambda model: TorchEncoder(model, chosen),
@@ -55,6 +57,7 @@ class TorchDecoder:
             self._decoder.load_state_dict(read_tensors(model.path / DECODER_FILE))
         except RuntimeError as error:
             raise ModelError(f"{model.path / DECODER_FILE}: doesn't fit its decoder") from error
+        self.attends_ahead = recipe.decoder.kind == "comic"
         self._pool = pool_for(recipe, encoder).to(self._device)
         self.step = stepper(self._decoder.to(self._device).eval())
 

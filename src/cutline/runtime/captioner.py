@@ -10,7 +10,14 @@ from PIL import Image
 from cutline.errors import CutlineError, ImageError
 from cutline.images import ImageInput, as_it_is_now, name_of
 from cutline.runtime.engine import Caption, Engine, Source
-from cutline.runtime.folder import DEFAULT_MODEL, MANIFEST_FILE, Models, each_of, open_models
+from cutline.runtime.folder import (
+    DEFAULT_MODEL,
+    MANIFEST_FILE,
+    Models,
+    each_of,
+    is_on_the_hub,
+    open_models,
+)
 from cutline.runtime.speed import Device, Precision, Speed
 from cutline.search.options import SearchOptions
 from cutline.search.plan import Plan
@@ -42,7 +49,7 @@ class Captioner:
         fast: bool = False,
         device: Device = "auto",
     ) -> "Captioner":
-        """Open a model folder, the default model, or a list of models as an ensemble.
+        """Open a model by folder or hub name, the default one, or a list as an ensemble.
 
         The first use fetches the encoder. `auto` is the fastest that this machine does well;
         `fast` gives up some quality for several times the speed.
@@ -109,7 +116,10 @@ def caption(
 
 
 def _locations_of(model: Models) -> _Locations:
-    return tuple(it if it == DEFAULT_MODEL else Path(it).resolve() for it in each_of(model))
+    return tuple(
+        str(it) if it == DEFAULT_MODEL or is_on_the_hub(it) else Path(it).resolve()
+        for it in each_of(model)
+    )
 
 
 def _reopen(locations: _Locations, speed: Speed | None = None) -> Captioner:

@@ -2,7 +2,7 @@
 
 from cutline.errors import ModelError, cause_of
 from cutline.runtime.folder import DECODER_FILE, START_GRAPH, STEP_GRAPH, ModelFolder
-from cutline.runtime.sessions import Array, Session, open_session, read_weights
+from cutline.runtime.sessions import Array, Session, open_session, open_whole, read_weights
 from cutline.search.state import Indices, Scores, State
 
 ATTENTION = "attention"
@@ -22,6 +22,8 @@ class OnnxDecoder:
             )
         self._hypothesis = [it.name.removeprefix(NEXT) for it in others if it.name != ATTENTION]
         parts = [output.name for output in self._start.get_outputs()]
+        # COMIC's attention makes a context that only the next step reads.
+        self.attends_ahead = "context" in self._hypothesis
         self._image = [name for name in parts if name not in self._hypothesis]
 
     def start(self, features: Array, embedding: Array) -> State:
@@ -38,6 +40,8 @@ class OnnxDecoder:
 
 
 def _opened(model: ModelFolder, name: str) -> Session:
+    if model.manifest.exported:
+        return open_whole(model.path / name)
     weights = read_weights(model.path / DECODER_FILE, model.manifest.graphs[name])
     try:
         return open_session((model.path / name).read_bytes(), weights, fold=False)

@@ -57,6 +57,7 @@ def _of_model(model: ModelFolder) -> dict[str, Any]:
         "recipe": manifest.recipe.flat(),
         "path": str(model.path),
         "format": manifest.format,
+        "exported": manifest.exported and manifest.exported.model_dump(exclude={"encoder_sha256"}),
         "bytes": sum((model.path / name).stat().st_size for name in files_of(manifest)),
         "data": [record.model_dump() for record in manifest.data],
         "training": manifest.training.model_dump(mode="json"),

@@ -1,15 +1,18 @@
 """An encoder on ONNX Runtime, as fast as the caller allows and the machine can."""
 
 import threading
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
 from cutline.errors import CutlineError, ModelError, cause_of
 from cutline.images import Pixels
 from cutline.processor import has_fast_int8, usable_cores
+from cutline.runtime.folder import ENCODER_GRAPH, ModelFolder
 from cutline.runtime.preparing import Form, NotRebuiltError, TracedEncoder, open_encoder
-from cutline.runtime.sessions import Array, Session, is_installed, precision_of
+from cutline.runtime.sessions import Array, Session, is_installed, open_whole, precision_of
 from cutline.runtime.speed import Speed
 
 _GPU_BATCH = 8
@@ -22,22 +25,50 @@ class OnnxEncoder:
     A session's threads are fixed, so each of those has its own, opened when it is first needed.
     """
 
-    def __init__(self, traced: TracedEncoder, speed: Speed, alone: bool = False) -> None:
-        """`alone` says which session to begin with."""
-        self._traced, self._lock, self._cores = traced, threading.Lock(), usable_cores()
+    def __init__(self, open_with: Callable[[int, str], Session], device: str, alone: bool) -> None:
+        """`open_with` takes threads and a device. `alone` says which session to begin with."""
+        self._open_with, self.device = open_with, device
+        self._lock, self._cores = threading.Lock(), usable_cores()
         self._sessions: dict[int, Session] = {}
-        session = self._first_session(speed, alone)
-        self.batch = 1 if self.device == "cpu" else _GPU_BATCH
+        session = self._session(alone)
         self.precision = precision_of(session)
-        if speed.precision == "int8" != self.precision:
+        self.batch = 1 if device == "cpu" or self.precision == "int8" else _GPU_BATCH
+        self.size: int = session.get_inputs()[0].shape[1]
+
+    @classmethod
+    def of(cls, model: ModelFolder, speed: Speed, alone: bool = False) -> "OnnxEncoder":
+        path, exported = model.path / ENCODER_GRAPH, model.manifest.exported
+        if exported is None:
+            encoder = cls.from_traced(TracedEncoder.of(model), speed, alone)
+            size = encoder.size if speed.fast else model.manifest.encoder.preprocessing.size
+        else:
+            whole = partial(open_whole, path)
+            encoder, size = _on_a_device(speed, lambda it: cls(whole, it, alone)), exported.size
+            if speed.precision not in ("auto", encoder.precision) or speed.fast > exported.fast:
+                flag = "--fast" if speed.fast > exported.fast else f"--precision {speed.precision}"
+                raise CutlineError(f"{flag}: {model.path} runs only as it was exported")
+        if encoder.size != size:
+            raise ModelError(f"{path}: doesn't take the {size} × {size} pictures of its model")
+        return encoder
+
+    @classmethod
+    def from_traced(cls, traced: TracedEncoder, speed: Speed, alone: bool = False) -> "OnnxEncoder":
+        def opened_on(device: str) -> "OnnxEncoder":
+            is_fastest = speed.precision == "auto" and device == "cpu" and has_fast_int8()
+            if traced.is_dinov2 and (device == "cpu" or speed.fast):
+                form = Form(speed.precision == "int8" or is_fastest, speed.fast)
+                with suppress(NotRebuiltError):
+                    return cls(partial(open_encoder, traced, form), device, alone)
+            if speed.fast or speed.precision == "int8":
+                raise traced.cannot("--fast" if speed.fast else "--precision int8")
+            return cls(partial(open_encoder, traced, None), device, alone)
+
+        encoder = _on_a_device(speed, opened_on)
+        if speed.precision == "int8" != encoder.precision:
             raise CutlineError(
                 f"--precision int8: {traced.record.name} would lose too much by it; take fp32"
             )
-        self.size: int = session.get_inputs()[0].shape[1]
-        if not speed.fast and self.size != (size := traced.record.preprocessing.size):
-            raise ModelError(
-                f"{traced.name}: doesn't take the {size} × {size} pictures of its model"
-            )
+        return encoder
 
     def encode(self, pixels: Pixels, alone: bool = False) -> tuple[Array, Array]:
         """(B, S, S, 3) → features (B, L, r) and an embedding (B, z)."""
@@ -46,44 +77,26 @@ class OnnxEncoder:
         features, embedding = map(np.concatenate, zip(*parts, strict=True))
         return features, embedding
 
-    def _first_session(self, speed: Speed, alone: bool) -> Session:
-        if speed.device == "auto" and speed.precision != "int8" and is_installed("cuda"):
-            with suppress(Exception):  # The package may be there without a GPU or its drivers.
-                return self._begin_on("cuda", speed, alone)
-        if speed.device in ("auto", "cpu"):
-            return self._begin_on("cpu", speed, alone)
-        if not is_installed(speed.device):
-            raise CutlineError(
-                f"--device {speed.device}: this ONNX Runtime has no such provider; that takes "
-                f"{_PROVIDER_PACKAGES[speed.device]}"
-            )
-        try:
-            return self._begin_on(speed.device, speed, alone)
-        except Exception as error:
-            raise CutlineError(f"--device {speed.device}: {cause_of(error)}") from error
-
-    def _begin_on(self, device: str, speed: Speed, alone: bool) -> Session:
-        self.device = device
-        int8 = speed.precision == "int8" or (
-            speed.precision == "auto" and device == "cpu" and has_fast_int8()
-        )
-        if self._traced.is_dinov2 and (device == "cpu" or speed.fast):
-            self._form: Form | None = Form(int8, speed.fast)
-            with suppress(NotRebuiltError):
-                return self._session(alone)
-        if speed.fast or speed.precision == "int8":
-            raise CutlineError(
-                f"{'--fast' if speed.fast else '--precision int8'} is for DINOv2 encoders of the "
-                f"usual build, which {self._traced.record.name} is not"
-            )
-        self._form = None
-        return self._session(alone)
-
     def _session(self, alone: bool) -> Session:
         threads = self._cores if alone and self.device == "cpu" else 1
         with self._lock:
             if threads not in self._sessions:
-                self._sessions[threads] = open_encoder(
-                    self._traced, self._form, threads, self.device
-                )
+                self._sessions[threads] = self._open_with(threads, self.device)
             return self._sessions[threads]
+
+
+def _on_a_device(speed: Speed, opened_on: Callable[[str], OnnxEncoder]) -> OnnxEncoder:
+    if speed.device == "auto" and speed.precision != "int8" and is_installed("cuda"):
+        with suppress(Exception):  # The package may be there without a GPU or its drivers.
+            return opened_on("cuda")
+    if speed.device in ("auto", "cpu"):
+        return opened_on("cpu")
+    if not is_installed(speed.device):
+        raise CutlineError(
+            f"--device {speed.device}: this ONNX Runtime has no such provider; that takes "
+            f"{_PROVIDER_PACKAGES[speed.device]}"
+        )
+    try:
+        return opened_on(speed.device)
+    except Exception as error:
+        raise CutlineError(f"--device {speed.device}: {cause_of(error)}") from error

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from cutline.errors import ModelError, RecipeError
-from cutline.hub import is_hub_name, why_it_failed
+from cutline.hub import hub_file, is_hub_name, why_it_failed
 from cutline.runtime.folder import ENCODER_FILE
 from cutline.runtime.known_encoders import DEFAULT_ENCODER, KNOWN_ENCODERS, known_encoder
 from cutline.runtime.manifest import EncoderRecord
@@ -62,16 +62,8 @@ class EncoderSource:
         return self._from_hub(file_name, by_hand)
 
     def _from_hub(self, file_name: str, by_hand: Path) -> Path:
-        from huggingface_hub import hf_hub_download, hf_hub_url, try_to_load_from_cache
-        from huggingface_hub.file_download import get_hf_file_metadata
-
         try:
-            cached = try_to_load_from_cache(self.name, file_name, revision=self.revision)
-            if isinstance(cached, str):
-                return Path(cached)
-            # Offline, this fails at once; the download would first retry for half a minute.
-            get_hf_file_metadata(hf_hub_url(self.name, file_name, revision=self.revision))
-            return Path(hf_hub_download(self.name, file_name, revision=self.revision))
+            return hub_file(self.name, file_name, self.revision)
         except Exception as error:  # The kinds depend on the hub's version and its HTTP client.
             address = f"https://huggingface.co/{self.name}/resolve/{self.revision or 'main'}"
             raise ModelError(

@@ -14,23 +14,23 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from cutline.errors import ImageError, ModelError
+from cutline.errors import ImageError
 from cutline.images import ImageInput, Pixels, load_pixels
 from cutline.parallel import Workers
 from cutline.processor import usable_cores
 from cutline.runtime.decoder import OnnxDecoder
 from cutline.runtime.encoder import OnnxEncoder
 from cutline.runtime.folder import ModelFolder
-from cutline.runtime.preparing import TracedEncoder
 from cutline.runtime.sessions import Array
 from cutline.runtime.speed import Speed
 from cutline.search.beam import Hypothesis, search
 from cutline.search.ensemble import ensemble
 from cutline.search.plan import Plan
+from cutline.search.retracing import Word, retrace
 from cutline.search.spelling import Spelling
 from cutline.search.state import State, Step
 
-_SEARCH_BATCH = 16
+SEARCH_BATCH = 16
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,7 @@ class Source(NamedTuple):
     name: str | None
     called: str | None = None
     """By errors, where that isn't `name`."""
+    most_pixels: int | None = None
 
 
 class Encoded(NamedTuple):
@@ -69,6 +70,8 @@ class _Encoder(Protocol):
 
 
 class _Decoder(Protocol):
+    attends_ahead: bool
+
     @property
     def step(self) -> Step: ...
 
@@ -84,8 +87,9 @@ class Engine:
         workers: int,
     ) -> None:
         # Models that share an encoder share its work.
-        distinct = {model.manifest.encoder: model for model in models}
-        places = [list(distinct).index(model.manifest.encoder) for model in models]
+        encoders = [(model.manifest.encoder, model.manifest.exported) for model in models]
+        distinct = dict(zip(encoders, models, strict=True))
+        places = list(map(list(distinct).index, encoders))
         with ThreadPoolExecutor(1) as beside:  # Opening is a good part of captioning one picture.
             decoders = beside.map(open_decoder, models)
             self._encoders = [open_encoder(model) for model in distinct.values()]
@@ -95,16 +99,9 @@ class Engine:
     @classmethod
     def on_onnx(cls, models: Sequence[ModelFolder], speed: Speed, alone: bool = False) -> "Engine":
         """`alone` if it is likely to be given one picture at a time."""
-        if bare := next((model for model in models if not model.manifest.graphs), None):
-            raise ModelError(
-                f"{bare.path}: has no ONNX graphs, since their export failed. `evaluate --backend "
-                "torch` runs it, and `train --resume` tries the export again"
-            )
-
-        def open_encoder(model: ModelFolder) -> OnnxEncoder:
-            return OnnxEncoder(TracedEncoder.of(model), speed, alone)
-
-        return cls(models, open_encoder, OnnxDecoder, usable_cores())
+        for model in models:
+            model.check_has_graphs()
+        return cls(models, lambda it: OnnxEncoder.of(it, speed, alone), OnnxDecoder, usable_cores())
 
     @property
     def precision(self) -> str:
@@ -119,7 +116,7 @@ class Engine:
         together = max(encoder.batch for encoder in self._encoders)
         with Workers(self._workers) as workers:
             encoded = workers.map_batches(self.encode, chain(first, waiting), together)
-            yield from workers.map_batches(partial(self.caption, plan=plan), encoded, _SEARCH_BATCH)
+            yield from workers.map_batches(partial(self.caption, plan=plan), encoded, SEARCH_BATCH)
 
     def encode(self, sources: Sequence[Source], alone: bool = False) -> list[Encoded | ImageError]:
         read = [self._read(source) for source in sources]
@@ -146,13 +143,23 @@ class Engine:
             self._worded(next(found), it.name) if isinstance(it, Encoded) else it for it in batch
         ]
 
+    def words_of(self, picture: Encoded, plan: Plan) -> tuple[Caption, list[Word]]:
+        """The caption, and where the first model looked for each of its words."""
+        (found,), (at, decoder) = self._search([picture], plan), self._decoders[0]
+        state = decoder.start(*(part[None] for part in picture.outputs[at]))
+        vocabulary, symbols = self._spelling.vocabulary, found[0].symbols
+        words = retrace(decoder.step, state, vocabulary, symbols, decoder.attends_ahead)
+        return self._worded(found, picture.name), words
+
     def _read(self, source: Source) -> dict[int, Pixels] | ImageError:
         """At each size that an encoder takes."""
         if isinstance(source.image, ImageError):
             return source.image
         try:
             sizes, called = {it.size for it in self._encoders}, source.called or source.name
-            return {size: load_pixels(source.image, size, called) for size in sizes}
+            return {
+                size: load_pixels(source.image, size, called, source.most_pixels) for size in sizes
+            }
         except ImageError as error:
             return error
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from cutline.recipe import Recipe
 
-MODEL_FORMAT = 1
+MODEL_FORMAT, EXPORT_FORMAT = 1, 2
 
 
 class _Record(BaseModel):
@@ -23,6 +23,11 @@ class Preprocessing(_Record):
     resize: Literal["squash-bicubic"] = "squash-bicubic"
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
+
+    @property
+    def seen(self) -> float:
+        """The share of each side, about the centre, that the grid covers."""
+        return (self.crop or self.size) / self.size
 
 
 class EncoderRecord(_Record):
@@ -74,6 +79,17 @@ class TrainingRecord(_Record):
     epochs: tuple[EpochRecord, ...]
 
 
+class ExportRecord(_Record):
+    """How `cutline export` made the graphs whole."""
+
+    int8: bool
+    fast: bool
+    size: int = Field(ge=1, le=5120)
+    """Of the pictures that the encoder's graph takes."""
+    encoder_sha256: str
+    """Of that graph."""
+
+
 class Manifest(_Record):
     kind: Literal["cutline-model"] = "cutline-model"
     format: int = MODEL_FORMAT
@@ -87,3 +103,8 @@ class Manifest(_Record):
     """The kept epoch's, on generated validation captions. Empty without a validation split."""
     graphs: dict[str, tuple[str, ...]]
     """For each graph's file, the safetensors keys that fill it. Empty if the export failed."""
+    exported: ExportRecord | None = None
+
+    def to_json(self) -> str:
+        unused = set() if self.exported else {"exported"}
+        return self.model_dump_json(indent=1, exclude=unused) + "\n"

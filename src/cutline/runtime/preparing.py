@@ -18,7 +18,7 @@ from cutline.storage import cache_root, write_whole, written_aside
 
 # Raise it when a rebuilt graph changes; those prepared before are then passed over.
 REBUILT_VERSION = 1
-_FAST_SHARE_OF_SIDE = 9 / 16
+_FAST_SHARE_OF_SIDE = 10 / 16
 _LARGEST_FP32_ERROR, _LARGEST_INT8_ERROR = 1e-3, 0.25
 
 
@@ -53,6 +53,11 @@ class TracedEncoder:
     @property
     def is_dinov2(self) -> bool:
         return any(key.endswith("patch_embeddings.projection.weight") for key in self.keys)
+
+    def cannot(self, flag: str) -> ModelError:
+        return ModelError(
+            f"{flag} is for DINOv2 encoders of the usual build, which {self.record.name} is not"
+        )
 
     def filled(self, weights: Mapping[str, Array], **options: object) -> Session:
         try:
@@ -99,7 +104,7 @@ def rebuilt(traced: TracedEncoder, form: Form) -> bytes:
     probe = {"pixels": _clouds(size)[None]}
 
     def error_in(int8: bool) -> float:
-        graph = build_graph(network, size, crop, record.grid, int8=int8, smoothed=False)
+        graph = build_graph(network, size, crop, record.grid, int8=int8, fast=False)
         found = open_session(graph, optimise="none").run(["features"], probe)[0]
         return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
 
@@ -116,7 +121,7 @@ def rebuilt(traced: TracedEncoder, form: Form) -> bytes:
     if form.fast:
         smaller = max(1, round(crop // network.patch * _FAST_SHARE_OF_SIDE)) * network.patch
         size, crop = round(size * smaller / crop), smaller
-    return build_graph(network, size, crop, record.grid, int8=int8, smoothed=form.fast)
+    return build_graph(network, size, crop, record.grid, int8=int8, fast=form.fast)
 
 
 def _clouds(size: int) -> Pixels:
@@ -124,4 +129,5 @@ def _clouds(size: int) -> Pixels:
     random = np.random.RandomState(0)
     layers = [random.randint(0, 256, (2**n, 2**n, 3), np.uint8) for n in range(1, 8)]
     mean = np.mean([load_pixels(layer, size) for layer in layers], axis=0)
-    return (3 * mean - 255).clip(0, 255).astype(np.uint8)
+    clouds: Pixels = (3 * mean - 255).clip(0, 255).astype(np.uint8)
+    return clouds

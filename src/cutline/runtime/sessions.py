@@ -75,6 +75,14 @@ def open_session(
     return session
 
 
+def open_whole(path: Path, threads: int = 1, device: str = "cpu") -> Session:
+    """An exported graph. Given as bytes, it can't name other files as its weights."""
+    try:
+        return open_session(path.read_bytes(), threads=threads, device=device)
+    except Exception as error:
+        raise ModelError(f"{path}: can't be run: {cause_of(error)}") from error
+
+
 def precision_of(session: Session) -> str:
     return "int8" if session.get_modelmeta().graph_name.endswith(INT8_MARK) else "fp32"
 

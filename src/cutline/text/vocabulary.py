@@ -28,7 +28,10 @@ class Vocabulary:
         return [symbol for word in words for symbol in self.codes.get(word, unknown)]
 
     def decode(self, symbols: Sequence[int]) -> str:
-        return join_words(self._words[code] for code in self.split(symbols)[0])
+        return join_words(map(self.word_of, self.split(symbols)[0]))
+
+    def word_of(self, code: Code) -> str:
+        return self._words[code]
 
     def split(self, symbols: Sequence[int]) -> tuple[list[Code], Code]:
         """The codes of the whole words, and what is left of one that has only begun."""

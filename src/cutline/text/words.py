@@ -76,6 +76,13 @@ def stands_alone(word: str) -> bool:
     return word == SPACE or bool(_UNSPACED.match(word) or _IS_EMOJI.match(word))
 
 
+def spacing_of(word: str) -> str:
+    """How `join_words` treats it, for clients that have no Unicode tables."""
+    if _UNSPACED.match(word):
+        return "unspaced"
+    return "suffix" if word == "'s" else "emoji" if _IS_EMOJI.match(word) else "spaced"
+
+
 @lru_cache(maxsize=1 << 16)
 def _written_together(left: str, right: str) -> bool:
     if right == "'s" or _UNSPACED.match(left) or _UNSPACED.match(right):

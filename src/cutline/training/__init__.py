@@ -49,7 +49,9 @@ def train(
     """
     name, settings = None if recipe is None else os.fspath(recipe), settings or {}
     origin = None if from_model is None else ModelFolder.open(from_model)
-    if origin is None and not resume:
+    if origin is not None:
+        origin.check_has_weights("--from")
+    elif not resume:
         load_recipe(name or "default").updated(settings)  # Refused at once, not after the imports.
     require_training_extra("training")
     sources = [data] if isinstance(data, str | os.PathLike) else data

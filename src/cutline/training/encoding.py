@@ -10,7 +10,6 @@ from torch import Tensor
 
 from cutline.corpus.checking import content_of
 from cutline.corpus.model import Example
-from cutline.errors import RecipeError, cause_of
 from cutline.export.graphs import encoder_graph
 from cutline.images import Pixels
 from cutline.networks.backbones.dinov2 import Dinov2
@@ -32,8 +31,6 @@ _Read = tuple[View, bytes]
 def frozen_precision(encoder: Encoder, settings: TrainSettings, hardware: Hardware) -> str:
     """What the cached features are computed in."""
     is_dinov2 = isinstance(encoder.backbone, Dinov2)
-    if settings.fast_share and not is_dinov2:
-        raise RecipeError("train.fast_share: only a DINOv2 encoder has a fast size")
     is_ours_to_choose = settings.precision == "auto" and hardware.device.type == "cpu"
     return "int8" if is_ours_to_choose and is_dinov2 and has_fast_int8() else hardware.precision
 
@@ -54,8 +51,8 @@ class Encoding:
     def frozen(
         self, views: Sequence[View], record: EncoderRecord, precision: str
     ) -> Iterator[tuple[Array, Array]]:
-        """Each view's features and embedding. The views are all fast, or none is."""
-        if (encoder := self._on_onnx(record, precision, views[0].fast)) is None:
+        """Each view's features and embedding."""
+        if (encoder := self._on_onnx(record, precision)) is None:
             for batch in self._on_torch(views):
                 yield from zip(*(it.detach().half().cpu().numpy() for it in batch), strict=True)
             return
@@ -67,16 +64,11 @@ class Encoding:
         with Workers(torch.get_num_threads()) as workers:
             yield from workers.map(encode, self._read(views))
 
-    def _on_onnx(self, record: EncoderRecord, precision: str, fast: bool) -> OnnxEncoder | None:
-        speed = Speed("auto" if precision == "int8" else "fp32", fast, "cpu")
-        if fast:
-            try:
-                return OnnxEncoder(self._traced(record), speed)
-            except Exception as error:
-                raise RecipeError(f"train.fast_share: {cause_of(error)}") from error
+    def _on_onnx(self, record: EncoderRecord, precision: str) -> OnnxEncoder | None:
         if self._hardware.device.type == "cpu" and precision in ("int8", "float32"):
+            speed = Speed("auto" if precision == "int8" else "fp32", device="cpu")
             with suppress(Exception):  # An encoder that can't be exported can still be trained on.
-                return OnnxEncoder(self._traced(record), speed)
+                return OnnxEncoder.from_traced(self._traced(record), speed)
         return None
 
     def _traced(self, record: EncoderRecord) -> TracedEncoder:

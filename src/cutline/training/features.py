@@ -13,7 +13,6 @@ from torch import Tensor
 from cutline.events import Listener, Notice, Progress
 from cutline.networks.pooling import GridPool
 from cutline.runtime.sessions import Array
-from cutline.settings import TrainSettings
 from cutline.training.encoding import Encoding
 from cutline.training.feature_cache import FeatureCache
 from cutline.training.group import Group
@@ -27,11 +26,11 @@ class Features:
         encoding: Encoding,
         cache: FeatureCache,
         pool: GridPool,
-        settings: TrainSettings,
+        augment: str,
         hardware: Hardware,
         group: Group,
     ) -> None:
-        self._encoding, self._cache, self._settings = encoding, cache, settings
+        self._encoding, self._cache, self._augment = encoding, cache, augment
         self._pool, self._hardware, self._group = pool.to(hardware.device), hardware, group
         self._is_frozen = False
 
@@ -43,7 +42,7 @@ class Features:
             tuned = self._cache.encoder.model_copy(update={"sha256": weights})
             self._cache = FeatureCache(tuned, self._cache.precision)
         cache, group = self._cache, self._group
-        to_learn = chain.from_iterable(views_to_cache(key, self._settings) for key in train)
+        to_learn = chain.from_iterable(views_to_cache(key, self._augment) for key in train)
         missing = list(dict.fromkeys(chain(to_learn, map(View, validation))))
         # First as if all the machines shared one cache; then each makes up what it still lacks.
         for rank, size in ((group.rank, group.size), (group.local_rank, group.local_size)):
@@ -62,8 +61,8 @@ class Features:
 
     def to_learn_from(self, keys: Sequence[bytes], seed: Sequence[int]) -> tuple[Tensor, Tensor]:
         preprocessing = self._cache.encoder.preprocessing
-        views = [drawn_view(key, seed, self._settings, preprocessing) for key in keys]
-        return self._of(views, self._is_frozen and self._settings.augment != "crop-flip")
+        views = [drawn_view(key, seed, self._augment, preprocessing) for key in keys]
+        return self._of(views, self._is_frozen and self._augment != "crop-flip")
 
     @torch.no_grad()
     def to_validate_on(self, keys: Sequence[bytes]) -> tuple[Tensor, Tensor]:
@@ -80,10 +79,10 @@ class Features:
     def _encoded(
         self, views: Sequence[View], listener: Listener
     ) -> Iterator[tuple[bytes, Array, Array]]:
-        for fast, stage in ((False, "Encoding"), (True, "Encoding small")):
-            if own := [view for view in views if view.fast == fast]:
-                listener(Progress(stage, 0, len(own), "pictures"))
-                outputs = self._encoding.frozen(own, self._cache.encoder, self._cache.precision)
-                for done, (view, output) in enumerate(zip(own, outputs, strict=True), start=1):
-                    yield view.cache_key, *output
-                    listener(Progress(stage, done, len(own), "pictures"))
+        if not views:
+            return
+        listener(Progress("Encoding", 0, len(views), "pictures"))
+        outputs = self._encoding.frozen(views, self._cache.encoder, self._cache.precision)
+        for done, (view, output) in enumerate(zip(views, outputs, strict=True), start=1):
+            yield view.cache_key, *output
+            listener(Progress("Encoding", done, len(views), "pictures"))

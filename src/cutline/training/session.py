@@ -107,7 +107,7 @@ class _Session:
         graphs = try_export(encoder, pool, decoder, folder, listener) if group.leads else {}
 
         encoding = Encoding(dict(data.train + data.validation), encoder, hardware)
-        features = Features(encoding, cache, pool, recipe.train, hardware, group)
+        features = Features(encoding, cache, pool, recipe.train.augment, hardware, group)
         weights = Weights(decoder.to(hardware.device), encoder, self._tuned)
         validator = Validator(data.validation, features, spelling, recipe, group)
         if not validator.keys:

@@ -10,8 +10,6 @@ from cutline.corpus.model import Example
 from cutline.errors import DataError
 from cutline.images import Pixels, load_pixels
 from cutline.runtime.manifest import Preprocessing
-from cutline.runtime.preparing import REBUILT_VERSION
-from cutline.settings import TrainSettings
 
 
 class View(NamedTuple):
@@ -19,13 +17,10 @@ class View(NamedTuple):
     flipped: bool = False
     corner: tuple[int, int] | None = None
     """Of a crop that isn't the centre."""
-    fast: bool = False
-    """At the size that `--fast` takes."""
 
     @property
     def cache_key(self) -> bytes:
-        marks = b"flipped" * self.flipped + b"fast%d" % REBUILT_VERSION * self.fast
-        return content_key(self.key + marks) if marks else self.key
+        return content_key(self.key + b"flipped") if self.flipped else self.key
 
     def pixels(self, example: Example, content: bytes, size: int, crop: int | None) -> Pixels:
         if content_key(content) != self.key:
@@ -44,21 +39,18 @@ def number_of(key: bytes) -> int:
     return int(key[:15], 16)
 
 
-def views_to_cache(key: bytes, settings: TrainSettings) -> list[View]:
+def views_to_cache(key: bytes, augment: str) -> list[View]:
     """All that `drawn_view` can give, unless crops make them too many."""
-    flips = {"none": [False], "flip": [False, True], "crop-flip": []}[settings.augment]
-    sizes = [False, True] if settings.fast_share else [False]
-    return [View(key, flipped, fast=fast) for fast in sizes for flipped in flips]
+    flips = {"none": [False], "flip": [False, True], "crop-flip": []}[augment]
+    return [View(key, flipped) for flipped in flips]
 
 
-def drawn_view(
-    key: bytes, seed: Sequence[int], settings: TrainSettings, preprocessing: Preprocessing
-) -> View:
-    if settings.augment == "none" and not settings.fast_share:
+def drawn_view(key: bytes, seed: Sequence[int], augment: str, preprocessing: Preprocessing) -> View:
+    if augment == "none":
         return View(key)
     random = np.random.default_rng([*seed, number_of(key)])
-    flipped = bool(random.integers(2)) and settings.augment != "none"
-    if settings.augment != "crop-flip" or preprocessing.crop is None:
-        return View(key, flipped, fast=random.random() < settings.fast_share)
+    flipped = bool(random.integers(2))
+    if augment == "flip" or preprocessing.crop is None:
+        return View(key, flipped)
     top, left = random.integers(preprocessing.size - preprocessing.crop + 1, size=2)
     return View(key, flipped, (int(top), int(left)))

@@ -14,6 +14,7 @@ _FUSED = "com.microsoft"
 # Without VNNI, x86 adds two products of a byte and a weight in 16 bits, which 7-bit weights can't
 # overflow. So every processor computes the same sums.
 _LARGEST_WEIGHT = 63
+_FAST_REACH = 0.505
 
 
 def sizes_in(traced: bytes) -> tuple[int, float]:
@@ -27,12 +28,12 @@ def sizes_in(traced: bytes) -> tuple[int, float]:
 
 
 def build_graph(
-    network: Dinov2, size: int, crop: int, grid: int, *, int8: bool, smoothed: bool
+    network: Dinov2, size: int, crop: int, grid: int, *, int8: bool, fast: bool
 ) -> bytes:
     """It takes and gives what the traced graph does, for pictures of `size` cropped to `crop`.
 
     An int8 graph takes one picture at a time: its scales come from all that it is given, and a
-    caption mustn't depend on its batch.
+    caption mustn't depend on its batch. A fast one leaves out the patches in the far corners.
     """
     graph, patch, side = _Graph(), network.patch, crop // network.patch
     pixels = "pixels"
@@ -43,19 +44,22 @@ def build_graph(
     rows = graph.node("Reshape", pixels, np.array([-1, side, patch, side, 3 * patch]))
     patches = graph.node("Transpose", rows, perm=[0, 1, 3, 2, 4])
     patches = graph.node("Reshape", patches, np.array([-1, side**2, 3 * patch**2]))
+    seen, nearest = _without_corners(side, _FAST_REACH if fast else np.inf)
+    if fast:
+        patches = graph.node("Gather", patches, seen, axis=1)
     floats = graph.node("Cast", patches, to=onnx.TensorProto.FLOAT)
     # The class token is a patch of zeros, whose position is the token.
     padded = graph.node("Pad", floats, np.array([0, 1, 0, 0, 0, 0]))
-    positions = network.positions_at(side, smoothed) + network.embed.bias
+    positions = network.positions_at(side, smoothed=fast)[seen] + network.embed.bias
     first_tokens = Linear(network.embed.weight, np.vstack([network.class_token, positions]))
     tokens = graph.linear(padded, first_tokens, int8=False)
     for block in network.blocks:
         tokens = _block(graph, tokens, block, network, int8)
 
     normalised = graph.norm(tokens, network)
-    kept = np.zeros((1 + grid**2, 1 + side**2), np.float32)
-    kept[0, 0], kept[1:, 1:] = 1, _areas(side, grid)
-    pooled = normalised if side == grid else graph.node("MatMul", kept, normalised)
+    cells = np.zeros((1 + grid**2, 1 + len(seen)), np.float32)
+    cells[0, 0], cells[1:, 1:] = 1, _areas(side, grid) @ np.eye(len(seen))[nearest]
+    pooled = normalised if side == grid and not fast else graph.node("MatMul", cells, normalised)
     both = graph.linear(pooled, network.output, int8=False)
     graph.node("Slice", both, *map(np.array, ([1], [1 + grid**2], [1])), output="features")
     graph.node("Gather", both, np.array(0), axis=1, output="embedding")
@@ -77,6 +81,16 @@ def _block(graph: "_Graph", tokens: str, block: Block, network: Dinov2, int8: bo
     wide = graph.linear(graph.norm(tokens, network), block.widen, int8)
     narrow = graph.linear(graph.node("Gelu", wide, domain=_FUSED), block.narrow, int8)
     return graph.node("Add", tokens, narrow)
+
+
+def _without_corners(side: int, reach: float) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The patches within `reach` sides of the centre; and for every patch, the nearest of those."""
+    places = np.indices((side, side), np.int64).reshape(2, -1).T
+    seen = np.flatnonzero(np.hypot(*(places - (side - 1) / 2).T) <= reach * side).astype(np.int64)
+    nearest = np.arange(side**2, dtype=np.int64)
+    if len(seen) < side**2:
+        nearest = np.square(places[:, None] - places[seen]).sum(axis=2).argmin(axis=1)
+    return seen, nearest
 
 
 def _areas(source: int, target: int) -> Floats:

@@ -1,0 +1,64 @@
+"""`cutline serve`: captions over HTTP. This file imports no FastAPI, so it can ask for it."""
+
+import ipaddress
+import signal
+import socket
+from importlib.util import find_spec
+
+from cutline.errors import CutlineError, cause_of, missing_extra
+from cutline.events import Listener, Notice
+from cutline.runtime.engine import Engine
+from cutline.runtime.folder import Models, open_models
+from cutline.runtime.speed import Speed
+from cutline.search.options import SearchOptions
+from cutline.search.plan import Plan
+from cutline.server.settings import TOKEN_VARIABLE, ServerSettings
+
+
+def serve(
+    model: Models,
+    settings: ServerSettings,
+    speed: Speed,
+    beam: int | None,
+    search: SearchOptions,
+    listener: Listener,
+) -> None:
+    """Until SIGTERM or Ctrl-C, and then until what is in flight is answered."""
+    if not all(map(find_spec, ("fastapi", "uvicorn", "python_multipart"))):
+        raise missing_extra("serve", "serving")
+    import uvicorn
+
+    from cutline.server.app import build_app
+
+    models = open_models(model)
+    plan = Plan.settle(models[0].manifest.recipe, models[0].vocabulary, beam, search)
+    with _bound(settings) as listening:
+        app = build_app(Engine.on_onnx(models, speed), plan, models[0], settings)
+        config = uvicorn.Config(app, log_level="error", server_header=False, ws="none")
+        server = uvicorn.Server(config)
+        # Uvicorn raises the signal again once it has finished, and an orderly end is no failure.
+        signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))
+        listening.listen()
+        host, port = listening.getsockname()[:2]
+        listener(Notice(f"Serving on http://{f'[{host}]' if ':' in host else host}:{port}"))
+        server.run([listening])
+
+
+def _bound(settings: ServerSettings) -> socket.socket:
+    host, port = settings.host, settings.port
+    try:
+        family, kind, protocol, _, address = socket.getaddrinfo(host, port, 0, socket.SOCK_STREAM)[
+            0
+        ]
+        if not settings.token and not ipaddress.ip_address(address[0]).is_loopback:
+            raise CutlineError(
+                f"--host {host}: other machines could reach it, so set {TOKEN_VARIABLE} to a "
+                "secret that clients must send"
+            )
+        bound = socket.socket(family, kind, protocol)
+        if not hasattr(socket, "SO_EXCLUSIVEADDRUSE"):  # On Windows this would share the port.
+            bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        bound.bind(address)
+    except (OSError, UnicodeError) as error:
+        raise CutlineError(f"can't listen on {host}, port {port}: {cause_of(error)}") from error
+    return bound

@@ -1,0 +1,112 @@
+"""The routes."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated
+
+from fastapi import Depends, FastAPI, HTTPException, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from fastapi.security import HTTPBearer
+from starlette.exceptions import HTTPException as Refused
+
+from cutline._version import VERSION
+from cutline.errors import CutlineError
+from cutline.runtime.engine import Engine, Source
+from cutline.runtime.folder import ModelFolder
+from cutline.search.plan import Plan
+from cutline.server import replies
+from cutline.server.batching import Batcher, Queue
+from cutline.server.guard import check_allowed
+from cutline.server.replies import Captioned, Captions, Failed, Generated, Health
+from cutline.server.settings import MOST_PICTURES_A_REQUEST, ServerSettings
+from cutline.server.uploads import Upload, uploads_in
+from cutline.web.page import MEDIA_TYPES, served_page
+
+_PAGE_HEADERS = {
+    "Cache-Control": "no-cache",
+    "Content-Security-Policy": "frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def build_app(engine: Engine, plan: Plan, model: ModelFolder, settings: ServerSettings) -> FastAPI:
+    # FastAPI's own documentation pages would load their scripts from a CDN.
+    app = FastAPI(title="cutline", version=VERSION, docs_url=None, redoc_url=None)
+    queue, batcher = Queue(settings.queue), Batcher(engine, plan)
+    most_bytes, most_pixels = int(settings.max_megabytes * 1e6), int(settings.max_megapixels * 1e6)
+
+    async def captioned(request: Request, with_words: bool = False) -> list[Captioned | Failed]:
+        async def one(number: int, upload: Upload) -> Captioned | Failed:
+            source = Source(upload.content, None, upload.name or f"picture {number}", most_pixels)
+            outcome = await batcher.caption(source, with_words, alone=queue.taken == 1)
+            return replies.reply_to(outcome, upload.name)
+
+        check_allowed(request, settings)
+        with queue.place() as hold:
+            most_pictures = min(MOST_PICTURES_A_REQUEST, queue.places)
+            uploads = await uploads_in(request, most_bytes, most_pictures)
+            hold(len(uploads))
+            return await asyncio.gather(*(one(*it) for it in enumerate(uploads, start=1)))
+
+    posted = partial(
+        app.post,
+        dependencies=[Depends(HTTPBearer(auto_error=False))] if settings.token else [],
+        openapi_extra=replies.TAKES_PICTURES,
+        response_model_exclude_none=True,
+    )
+    some_failed = {207: {"model": Captions, "description": "Some pictures couldn't be read."}}
+
+    @posted("/caption", responses=replies.REFUSALS | some_failed)
+    async def caption(
+        request: Request,
+        response: Response,
+        words: Annotated[bool, Query(description="Add where the model looked for each.")] = False,
+    ) -> Captions:
+        """Caption one picture or several."""
+        results = await captioned(request, words)
+        if len(failed := [it for it in results if isinstance(it, Failed)]) == len(results):
+            raise _refusal_of(failed)
+        response.status_code = 207 if failed else 200
+        return Captions(captions=results)
+
+    @posted("/", responses=replies.REFUSALS)
+    async def image_to_text(request: Request) -> list[Generated]:
+        """Hugging Face's image-to-text. Its answer has no place for a picture that failed."""
+        results = await captioned(request)
+        if failed := [it for it in results if isinstance(it, Failed)]:
+            raise _refusal_of(failed)
+        return [Generated(generated_text=it.text) for it in results if isinstance(it, Captioned)]
+
+    @app.get("/health")
+    async def health() -> Health:
+        """It needs no token, and no place in the queue."""
+        return Health(status="ok", pictures=queue.taken, queue=queue.places)
+
+    for name, content in served_page(model).items():
+        path = "/" + name.removesuffix("index.html")
+        app.get(path, include_in_schema=False)(_giving(content, MEDIA_TYPES[name.split(".")[-1]]))
+    for kind in (Refused, RequestValidationError, CutlineError):
+        app.add_exception_handler(kind, _explained)
+    return app
+
+
+def _refusal_of(failed: list[Failed]) -> HTTPException:
+    return HTTPException(failed[0].status, "; ".join(it.error for it in failed))
+
+
+def _giving(content: bytes, media_type: str) -> Callable[[], object]:
+    async def give() -> Response:
+        return Response(content, media_type=media_type, headers=_PAGE_HEADERS)
+
+    return give
+
+
+async def _explained(request: Request, error: Exception) -> Response:
+    if isinstance(error, Refused):
+        return JSONResponse({"error": error.detail}, error.status_code, error.headers)
+    if isinstance(error, RequestValidationError):
+        fault = error.errors()[0]
+        return JSONResponse({"error": f"{fault['loc'][-1]}: {fault['msg']}"}, 422)
+    return JSONResponse({"error": str(error)}, 500)

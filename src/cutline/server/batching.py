@@ -1,0 +1,96 @@
+"""Many requests' pictures through one engine: each encoded on a core, and searched together.
+
+All of its state belongs to the event loop's thread.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+from fastapi import HTTPException
+
+from cutline.errors import ImageError
+from cutline.processor import usable_cores
+from cutline.runtime.engine import SEARCH_BATCH, Caption, Encoded, Engine, Source
+from cutline.search.plan import Plan
+from cutline.search.retracing import Word
+
+# An encoded picture waits for others only while there are some, and for no longer than this.
+_PATIENCE_SECONDS = 0.5
+_RETRY_SECONDS = 2
+
+Outcome = tuple[Caption, list[Word] | None] | ImageError
+
+
+class Queue:
+    """It only counts. A request takes a place before its body is read, so memory is bounded too."""
+
+    def __init__(self, places: int) -> None:
+        self.places, self.taken = places, 0
+
+    @contextmanager
+    def place(self) -> Iterator[Callable[[int], None]]:
+        """Yields a function that widens the place to so many pictures."""
+        held = 0
+
+        def hold(pictures: int) -> None:
+            nonlocal held
+            if self.taken - held + pictures > self.places:
+                retry = {"Retry-After": str(_RETRY_SECONDS)}
+                raise HTTPException(503, "the queue is full; try again shortly", retry)
+            self.taken, held = self.taken - held + pictures, pictures
+
+        hold(1)
+        try:
+            yield hold
+        finally:
+            self.taken -= held
+
+
+class Batcher:
+    def __init__(self, engine: Engine, plan: Plan) -> None:
+        self._engine, self._plan = engine, plan
+        # Searches have threads of their own, so that they never wait behind the whole queue.
+        self._encoders = ThreadPoolExecutor(usable_cores(), "cutline-encoder")
+        self._searchers = ThreadPoolExecutor(usable_cores(), "cutline-search")
+        self._encoding = 0
+        self._ready: list[Encoded] = []
+        self._searched: asyncio.Future[list[Caption | ImageError]] | None = None
+        self._due = asyncio.Event()
+
+    async def caption(self, source: Source, with_words: bool, alone: bool) -> Outcome:
+        """A picture that is `alone` in the server gets all the cores."""
+        run = asyncio.get_running_loop().run_in_executor
+        self._encoding += 1
+        try:
+            (encoded,) = await run(self._encoders, self._engine.encode, [source], alone)
+        finally:
+            self._encoding -= 1
+            if not self._encoding:
+                self._due.set()
+        if isinstance(encoded, ImageError):
+            return encoded
+        if with_words:
+            return await run(self._searchers, self._engine.words_of, encoded, self._plan)
+        result = await self._search_with_others(encoded)
+        return (result, None) if isinstance(result, Caption) else result
+
+    async def _search_with_others(self, encoded: Encoded) -> Caption | ImageError:
+        if self._searched is None or len(self._ready) == SEARCH_BATCH:
+            self._ready, self._due = [], asyncio.Event()
+            self._searched = asyncio.ensure_future(self._search(self._ready, self._due))
+        place = len(self._ready)
+        self._ready.append(encoded)
+        if len(self._ready) == SEARCH_BATCH or not self._encoding:
+            self._due.set()
+        return (await asyncio.shield(self._searched))[place]
+
+    async def _search(self, batch: list[Encoded], due: asyncio.Event) -> list[Caption | ImageError]:
+        loop = asyncio.get_running_loop()
+        timer = loop.call_later(_PATIENCE_SECONDS, due.set)
+        await due.wait()
+        timer.cancel()
+        if batch is self._ready:
+            self._searched = None
+        return await loop.run_in_executor(self._searchers, self._engine.caption, batch, self._plan)

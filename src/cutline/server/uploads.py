@@ -1,0 +1,100 @@
+"""The pictures in a request's body. Nothing in a request is ever taken as a URL or a path."""
+
+import asyncio
+import base64
+import json
+import re
+from collections.abc import AsyncGenerator
+from typing import NamedTuple
+
+from fastapi import HTTPException, Request
+from starlette.datastructures import UploadFile
+from starlette.formparsers import MultiPartException, MultiPartParser
+from starlette.requests import ClientDisconnect
+
+from cutline.errors import ImageError, cause_of
+from cutline.server.settings import UPLOAD_SECONDS
+
+_NOT_BASE64 = "not base64; send the picture's own bytes, since no URL or path is ever opened"
+
+
+class Upload(NamedTuple):
+    content: bytes | ImageError
+    name: str | None = None
+
+
+async def uploads_in(request: Request, most_bytes: int, most_pictures: int) -> list[Upload]:
+    """A form's files, a JSON object's `inputs`, or else the body itself."""
+    kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    chunks = _within(request, most_bytes)
+    try:
+        async with asyncio.timeout(UPLOAD_SECONDS):
+            if kind == "multipart/form-data":
+                uploads = await _from_form(request, chunks, most_pictures)
+            else:
+                body = b"".join([chunk async for chunk in chunks])
+                is_json = kind == "application/json" or body[:1] == b"{"
+                uploads = _from_json(body, most_pictures) if is_json else [Upload(body)]
+    except TimeoutError:
+        raise HTTPException(408, f"the upload took over {UPLOAD_SECONDS} seconds") from None
+    except ClientDisconnect:
+        raise HTTPException(400, "the upload was cut short") from None
+    if not uploads:
+        raise HTTPException(422, "the request holds no picture")
+    return uploads
+
+
+async def _within(request: Request, most_bytes: int) -> AsyncGenerator[bytes, None]:
+    too_large = f"the request is larger than the limit of {most_bytes / 1e6:g} MB"
+    if float(request.headers.get("content-length", 0)) > most_bytes:
+        raise HTTPException(413, too_large)
+    received = 0
+    async for chunk in request.stream():
+        if (received := received + len(chunk)) > most_bytes:
+            raise HTTPException(413, too_large)
+        yield chunk
+
+
+async def _from_form(
+    request: Request, chunks: AsyncGenerator[bytes, None], most_pictures: int
+) -> list[Upload]:
+    try:
+        form = await MultiPartParser(request.headers, chunks, max_fields=most_pictures).parse()
+    except (MultiPartException, ValueError) as error:
+        raise HTTPException(400, f"not a well-made form: {cause_of(error)}") from error
+    try:
+        files = [it for _, it in form.multi_items() if isinstance(it, UploadFile)]
+        _check_count(len(files), most_pictures)
+        return [Upload(await file.read(), file.filename or None) for file in files]
+    finally:
+        await form.close()
+
+
+def _from_json(body: bytes, most_pictures: int) -> list[Upload]:
+    # Parsed, a body of tiny values takes thirty times its size. Base64 holds none of these signs.
+    if sum(map(body.count, b",[{")) > 1000:
+        raise HTTPException(413, "the JSON holds too many values")
+    try:
+        inputs = json.loads(body)["inputs"]
+    except (ValueError, RecursionError) as error:
+        raise HTTPException(400, f"not JSON: {cause_of(error)}") from error
+    except (KeyError, TypeError):
+        inputs = None
+    texts = inputs if isinstance(inputs, list) else [inputs]
+    if not all(isinstance(text, str) for text in texts):
+        raise HTTPException(422, 'expected {"inputs": a picture in base64, or a list of them}')
+    _check_count(len(texts), most_pictures)
+    return [Upload(_decoded(text, number)) for number, text in enumerate(texts, start=1)]
+
+
+def _decoded(text: str, number: int) -> bytes | ImageError:
+    bare = re.sub(r"\Adata:[^,]{0,100},", "", text).replace("\n", "").replace("\r", "")
+    try:
+        return base64.b64decode(bare, validate=True)
+    except ValueError:
+        return ImageError(f"picture {number}: {_NOT_BASE64}")
+
+
+def _check_count(pictures: int, most: int) -> None:
+    if pictures > most:
+        raise HTTPException(413, f"{pictures} pictures are more than the limit of {most}")

@@ -1,0 +1,47 @@
+// The service worker. The export puts VERSION and FILES above this line.
+// A new version takes over only once every tab of the old one is closed, so the two never mix.
+
+const SCOPE = registration.scope;
+const CACHE = `cutline ${SCOPE} ${VERSION}`;
+const ADDRESSES = FILES.map((name) => new URL(name, SCOPE).href);
+const keeping = new Map();
+
+async function kept(address, event) {
+  const cache = await caches.open(CACHE);
+  const known = await cache.match(address);
+  if (known) return known;
+  // Some hosts send index.html on to its folder, and a page can't be a redirected answer.
+  const fetched = await fetch(address, { cache: "no-cache" });
+  if (!fetched.ok) return fetched;
+  const response = new Response(fetched.body, { headers: fetched.headers });
+  keeping.set(address, cache.put(address, response.clone()).catch(() => {})); // The disk may be full.
+  event.waitUntil(keeping.get(address));
+  return response;
+}
+
+async function keepAll() {
+  await Promise.all(keeping.values());
+  const cache = await caches.open(CACHE);
+  for (const address of ADDRESSES) {
+    if (await cache.match(address)) continue;
+    const fetched = await fetch(address, { cache: "no-cache" });
+    if (!fetched.ok) throw new Error(`${address}: ${fetched.status}`);
+    await cache.put(address, new Response(fetched.body, { headers: fetched.headers }));
+  }
+}
+
+async function forgetOlder() {
+  for (const name of await caches.keys()) {
+    if (name.startsWith(`cutline ${SCOPE} `) && name !== CACHE) await caches.delete(name);
+  }
+}
+
+// An update must be whole before it replaces a copy that works offline.
+addEventListener("install", (event) => registration.active && event.waitUntil(keepAll()));
+addEventListener("activate", (event) => event.waitUntil(forgetOlder().then(() => clients.claim())));
+addEventListener("message", (event) => event.waitUntil(keepAll()));
+addEventListener("fetch", (event) => {
+  const bare = event.request.url.split(/[?#]/)[0];
+  const address = bare === SCOPE ? `${SCOPE}index.html` : bare;
+  if (event.request.method === "GET" && ADDRESSES.includes(address)) event.respondWith(kept(address, event));
+});

@@ -1,0 +1,11 @@
+import { Captioner } from "./cutline.js";
+
+const answer = (promise) =>
+  promise.then(
+    (result) => postMessage({ result }),
+    (error) => postMessage({ error: error.message || String(error) }),
+  );
+
+const loading = Captioner.load({ onProgress: (...progress) => postMessage({ progress }) });
+answer(loading.then(() => "ready"));
+onmessage = ({ data }) => answer(loading.then((captioner) => captioner.caption(data)));

@@ -1,0 +1,43 @@
+"""Real Chromium, with a record of everything that a page shouldn't do."""
+
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from axe_playwright_python.sync_playwright import Axe
+from playwright.sync_api import sync_playwright
+
+CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
+needs_chromium = pytest.mark.skipif(not CHROMIUM, reason="no Chromium")
+
+
+@contextmanager
+def chromium():
+    with sync_playwright() as playwright:
+        only_here = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=[only_here])
+
+
+@contextmanager
+def visiting(browser, url, expected_errors=(), **options):
+    """Fails on any other console error, and on any request that leaves `url`."""
+    faults = []
+
+    def on_console(message):
+        if message.type == "error" and not any(it in message.text for it in expected_errors):
+            faults.append(message.text)
+
+    with browser.new_context(**options) as context:
+        context.on("console", on_console)
+        context.on("weberror", lambda it: faults.append(it.error))
+        context.on("request", lambda it: it.url.startswith((url, "data:")) or faults.append(it.url))
+        page = context.new_page()
+        page.on("dialog", lambda it: faults.append(it.message) or it.dismiss())
+        page.goto(url)
+        yield page
+    assert faults == []
+
+
+def accessibility_faults(page):
+    violations = Axe().run(page).response["violations"]
+    return [(it["id"], it["impact"], it["nodes"][0]["html"]) for it in violations]

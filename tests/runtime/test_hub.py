@@ -1,0 +1,58 @@
+"""`--model owner/name`, against a stand-in for the hub that serves a folder as it is."""
+
+import hashlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from serving import Quiet, http_server
+
+COMMIT = "c" * 40
+
+
+def hub_of(folder):
+    class Hub(Quiet):
+        def do_HEAD(self):
+            repository, _, rest = self.path.partition("?")[0].partition("/resolve/")
+            file = folder / rest.partition("/")[2]
+            is_there = repository == "/someone/shapes" and file.is_file()
+            content = file.read_bytes() if is_there else b""
+            self.send_response(200 if is_there else 404)
+            self.send_header("X-Repo-Commit", COMMIT)
+            self.send_header("ETag", f'"{hashlib.sha1(content).hexdigest()}"')
+            self.send_header("Content-Length", len(content))
+            self.end_headers()
+            return content
+
+        def do_GET(self):
+            self.wfile.write(self.do_HEAD())
+
+    return http_server(Hub)
+
+
+def test_a_model_is_fetched_by_name_once_and_without_its_checkpoint(model, photos, tmp_path):
+    def caption(name):
+        command = [sys.executable, "-m", "cutline", "caption", "photos", "--model", name]
+        ours = {"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": str(tmp_path / "hub"), "no_proxy": "*"}
+        return subprocess.run(command, env=os.environ | ours, capture_output=True, text=True)
+
+    expected = "".join(f"{path}\t{text}\n" for path, text in photos.items())
+    with hub_of(model) as hub:
+        assert caption("someone/shapes").stdout == expected
+        fetched = {Path(path).name for path in hub.asked}
+        assert {"README.md", "decoder.safetensors"} < fetched
+        assert not fetched & {"checkpoint.safetensors", "metrics.jsonl"}
+
+        hub.asked.clear()
+        assert caption("someone/shapes").stdout == expected
+        assert "photos/typo: no such model folder\n" in caption("photos/typo").stderr
+        assert hub.asked == []
+
+        assert caption("someone/shapes@main").stdout == expected
+        assert {Path(path).name for path in hub.asked if "/resolve/" in path} == {"model.json"}
+        missing = caption("someone/else")
+        assert (missing.returncode, missing.stderr.count("\n")) == (2, 1)
+        assert "someone/else: no such model folder" in missing.stderr
+        assert "the hub answered 404" in missing.stderr
+    assert caption("someone/shapes@main").stdout == expected

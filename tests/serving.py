@@ -1,0 +1,51 @@
+"""Servers of the tests' own, all on the loopback address."""
+
+import os
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+
+@contextmanager
+def cutline_server(model, *flags, token=""):
+    """`cutline serve` as a process. Yields it, with its `url`."""
+    command = [sys.executable, "-m", "cutline", "serve", "--model", str(model), "--port", "0"]
+    environment = os.environ | {"CUTLINE_TOKEN": token}
+    with subprocess.Popen(
+        [*command, *map(str, flags)], env=environment, stderr=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            line = process.stderr.readline()
+            assert line.startswith("Serving on http://127.0.0.1:"), line + process.stderr.read()
+            process.url = line.split()[-1]
+            yield process
+        finally:
+            process.terminate()
+        assert not (complaints := process.stderr.read()), complaints
+
+
+@contextmanager
+def http_server(handler):
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        server.url, server.asked = f"http://127.0.0.1:{server.server_port}", []
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+class Quiet(SimpleHTTPRequestHandler):
+    def log_request(self, *_):
+        self.server.asked.append(self.path)
+
+    def log_message(self, *_):
+        pass
+
+
+def static_server(folder):
+    """It sends no special header."""
+    return http_server(partial(Quiet, directory=folder))
