@@ -3,6 +3,7 @@ import json
 import os
 import sys
 from dataclasses import dataclass
+from unittest.mock import patch
 
 import pytest
 from drawing import TINY, draw_many, drawn_corpus, save_tiny_encoder, save_tiny_resnet
@@ -21,8 +22,8 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CUTLINE_CACHE", str(tmp_path_factory.mktemp("cache")))
+    with pytest.MonkeyPatch.context() as changes:
+        changes.setenv("CUTLINE_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
 
 
@@ -47,15 +48,20 @@ def model(tmp_path_factory, shapes, tiny):
     return cutline.train(shapes, tmp_path_factory.mktemp("runs") / "model", settings=tiny).model
 
 
-@pytest.fixture
-def graphs_made_once(monkeypatch, model):
-    """Export takes most of a tiny run's time, so runs that never caption borrow `model`'s."""
+@pytest.fixture(scope="session")
+def borrowed_graphs(model):
+    """Export takes most of a tiny run's time, so runs like `model` borrow its graphs."""
     from cutline.export.tracing import Graph
-    from cutline.training import publishing
 
     listed = json.loads((model / "model.json").read_text())["graphs"]
     graphs = {name: Graph.of((model / name).read_bytes()) for name in listed}
-    monkeypatch.setattr(publishing, "export_graphs", lambda *networks: graphs)
+    return lambda: patch("cutline.training.publishing.export_graphs", lambda *networks: graphs)
+
+
+@pytest.fixture
+def graphs_made_once(borrowed_graphs):
+    with borrowed_graphs():
+        yield
 
 
 @pytest.fixture

@@ -5,8 +5,10 @@ import threading
 from argparse import Namespace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 from captioning import photos_in
+from PIL import ExifTags, Image
 from playwright.sync_api import sync_playwright
 from rounds import race, show_ratio
 
@@ -17,8 +19,9 @@ _LOAD = """async () => {
   document.body.innerHTML = "<input id=given type=file multiple>";
 }"""
 _CAPTION = """async () => {
-  for (const file of given.files) await captioner.caption(file);
-  return given.files.length;
+  const texts = [];
+  for (const file of given.files) texts.push((await captioner.caption(file)).text);
+  return texts;
 }"""
 
 
@@ -27,8 +30,17 @@ class _Quiet(SimpleHTTPRequestHandler):
         pass
 
 
+def _as_a_phone_stores_it(photo: Path, path: Path) -> Path:
+    (exif := Image.Exif())[ExifTags.Base.Orientation] = 6
+    large = Image.open(photo).convert("RGB").resize((4000, 3000))
+    large.transpose(Image.Transpose.ROTATE_90).save(path, exif=exif, quality=92)
+    return path
+
+
 def run(asked: Namespace) -> None:
-    photos, handler = photos_in(asked.photos)[:8], partial(_Quiet, directory=asked.scratch)
+    first, *others = photos_in(asked.photos)[:50]
+    everything = [_as_a_phone_stores_it(first, asked.scratch / "phone.jpg"), *others]
+    photos, handler = [first, *others[:7]], partial(_Quiet, directory=asked.scratch)
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server, sync_playwright() as playwright:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         only_here = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
@@ -42,11 +54,14 @@ def run(asked: Namespace) -> None:
             page, native = browser.new_page(), cutline.Captioner.load(fast=fast, device="cpu")
             page.goto(f"http://127.0.0.1:{server.server_port}/{name}/client.json")
             page.evaluate(_LOAD)
+            page.set_input_files("#given", everything)
+            expected = cutline.Captioner.load(site).caption_many(everything)
+            same = sum(a == b.text for a, b in zip(page.evaluate(_CAPTION), expected, strict=True))
+            print(f"Python's caption for {same} of {len(everything)} photos")
             page.set_input_files("#given", photos)
-            page.evaluate(_CAPTION)
             print(f"{name}: {site.bytes / 1e6:.1f} MB, in Chromium {browser.version}")
             contestants = {
-                "browser": partial(page.evaluate, _CAPTION),
+                "browser": lambda page=page: len(page.evaluate(_CAPTION)),
                 "native": lambda native=native: len([native.caption(path) for path in photos]),
             }
             rates = race(contestants, asked.rounds, "pictures a second")

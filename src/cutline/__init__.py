@@ -14,12 +14,14 @@ if TYPE_CHECKING:
     from cutline.metrics.options import ScoreOptions
     from cutline.metrics.results import Scores
     from cutline.metrics.scoring import score
+    from cutline.report.explaining import Explanation, explain
     from cutline.report.inspection import inspect
     from cutline.runtime.captioner import Captioner, caption
     from cutline.runtime.description import info
     from cutline.runtime.engine import Caption
     from cutline.search.options import SearchOptions
     from cutline.shipping import ExportResult, export_model
+    from cutline.study import StudyResult, run_study
     from cutline.training import TrainResult, train
 
 # ONNX Runtime's official builds report to Microsoft unless this is set before they are imported.
@@ -30,6 +32,7 @@ __all__ = [
     "Captioner",
     "CutlineError",
     "Evaluation",
+    "Explanation",
     "ExportResult",
     "ImageError",
     "Notice",
@@ -38,13 +41,16 @@ __all__ = [
     "ScoreOptions",
     "Scores",
     "SearchOptions",
+    "StudyResult",
     "TrainResult",
     "__version__",
     "caption",
     "evaluate",
+    "explain",
     "export_model",
     "info",
     "inspect",
+    "run_study",
     "score",
     "train",
 ]
@@ -62,6 +68,8 @@ _HOMES = {
     "search.options": ("SearchOptions",),
     "runtime.description": ("info",),
     "evaluation": ("Evaluation", "evaluate"),
+    "report.explaining": ("Explanation", "explain"),
+    "study": ("StudyResult", "run_study"),
     "shipping": ("ExportResult", "export_model"),
     "training": ("TrainResult", "train"),
 }

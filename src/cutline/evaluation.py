@@ -14,8 +14,10 @@ from cutline.events import Listener, Notice, Progress, ignore
 from cutline.metrics.options import ScoreOptions
 from cutline.metrics.results import Scores
 from cutline.metrics.scorer import Scorer
+from cutline.report.evaluation import write_evaluation_report
+from cutline.report.pages import checked_page
 from cutline.runtime.engine import Caption, Engine, Source
-from cutline.runtime.folder import DEFAULT_MODEL, ModelFolder, Models, open_models
+from cutline.runtime.folder import DEFAULT_MODEL, ModelFolder, Models, each_of, open_models
 from cutline.runtime.speed import Device, Precision, Speed
 from cutline.search.options import SearchOptions
 from cutline.search.plan import Plan
@@ -45,6 +47,8 @@ def evaluate(
     precision: Precision | None = None,
     fast: bool = False,
     device: Device = "auto",
+    report: str | os.PathLike[str] | None = None,
+    compare: Sequence[str | os.PathLike[str]] = (),
     scoring: ScoreOptions | None = None,
     reading: ReadOptions | None = None,
     on_event: Listener | None = None,
@@ -52,6 +56,7 @@ def evaluate(
     """Score a model on a split: `test` unless another is named, or the corpus has only one.
 
     The precision is fp32 unless another is named, or the model was exported in another.
+    `report` is a page to write, which shows the models in `compare` beside this one.
     On torch, a model with a decoder of your own needs that class named again, as `decoder`.
     """
     if backend not in ("onnx", "torch") or (decoder and backend != "torch"):
@@ -59,20 +64,53 @@ def evaluate(
     listener = on_event or ignore
     if backend == "torch" and (fast or precision == "int8" or device == "coreml"):
         raise CutlineError("--fast, --precision int8 and --device coreml go with --backend onnx")
-    models = open_models(model)
-    usual: Precision = "auto" if all(it.manifest.exported for it in models) else "fp32"
-    speed = Speed(precision or usual, fast, device)
-    fast = fast or any(it.manifest.exported and it.manifest.exported.fast for it in models)
-    plan = Plan.settle(models[0].manifest.recipe, models[0].vocabulary, beam, search)
+    if (others := each_of(compare)) and report is None:
+        raise CutlineError(
+            "--compare goes with --report; `score --baseline` compares saved captions"
+        )
+    page, contestants = checked_page(report), [open_models(it) for it in (model, *others)]
+    plans = [
+        Plan.settle(it[0].manifest.recipe, it[0].vocabulary, beam, search) for it in contestants
+    ]
     corpus = read_corpus(data, reading)
     split = split or _usual_split(corpus, listener)
     examples = corpus.split(split)
     scorer = Scorer(corpus, scoring or ScoreOptions())
-
-    engine = (
-        Engine.on_onnx(models, speed) if backend == "onnx" else _on_torch(models, decoder, device)
-    )
     failures = [str(it) for it in corpus.problems if it.split and split in (it.split, "all")]
+
+    said: list[list[Caption]] = []
+    scored: list[Scores] = []
+    for models, plan in zip(contestants, plans, strict=True):
+        usual: Precision = "auto" if all(it.manifest.exported for it in models) else "fp32"
+        speed = Speed(precision or usual, fast, device)
+        engine = (
+            Engine.on_onnx(models, speed)
+            if backend == "onnx"
+            else _on_torch(models, decoder, device)
+        )
+        read, captions = _captioned(examples, engine, plan, failures, listener)
+        if not read or (said and len(read) < len(examples)):
+            which = "a picture" if read else "no picture"
+            can = "can't be read again" if read else "can be read"
+            raise DataError(f"{corpus.source}: {which} of its {split} split {can} ({failures[-1]})")
+        is_fast = fast or any(it.manifest.exported and it.manifest.exported.fast for it in models)
+        made_with = f"|{plan.signature()}|precision:{engine.precision}{'|fast' * is_fast}"
+        made_with += f"|ensemble:{len(models)}" if len(models) > 1 else ""
+        texts, first = [it.text for it in captions], [it.text for it in said[0]] if said else None
+        scored.append(scorer.score(examples := read, texts, first, made_with=made_with))
+        said.append(captions)
+    if page:
+        names = [" + ".join(it.name for it in models) for models in contestants]
+        write_evaluation_report(page, f"{corpus.name}, {split}", examples, names, scored)
+    return Evaluation(
+        **vars(scored[0]), split=split, failures=tuple(failures), predictions=tuple(said[0])
+    )
+
+
+def _captioned(
+    examples: Sequence[Example], engine: Engine, plan: Plan, failures: list[str], listener: Listener
+) -> tuple[list[Example], list[Caption]]:
+    """The examples whose pictures open, and their captions. The others' faults go in `failures`."""
     read: list[Example] = []
     captions: list[Caption] = []
     listener(Progress("Captioning", 0, len(examples), "pictures"))
@@ -85,17 +123,7 @@ def evaluate(
         else:
             failures.append(str(result))
         listener(Progress("Captioning", done, len(examples), "pictures"))
-    if not captions:
-        raise DataError(
-            f"{corpus.source}: no picture of its {split} split can be read ({failures[-1]})"
-        )
-
-    made_with = f"|{plan.signature()}|precision:{engine.precision}{'|fast' * fast}"
-    made_with += f"|ensemble:{len(models)}" if len(models) > 1 else ""
-    scores = scorer.score(read, [caption.text for caption in captions], made_with=made_with)
-    return Evaluation(
-        **vars(scores), split=split, failures=tuple(failures), predictions=tuple(captions)
-    )
+    return read, captions
 
 
 def _on_torch(models: Sequence[ModelFolder], decoder: str | None, device: str) -> Engine:

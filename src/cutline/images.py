@@ -50,12 +50,25 @@ def load_pixels(
     image: ImageInput, size: int, name: str | None = None, most_pixels: int | None = None
 ) -> Pixels:
     """The picture, upright, on white and squashed to (size, size, 3)."""
+    whole = _load(image, size, name, most_pixels)
+    return np.asarray(whole.resize((size, size), Image.Resampling.BICUBIC))
+
+
+def load_preview(image: ImageInput, longest_side: int, name: str | None = None) -> Image.Image:
+    """The picture as the model is given it, but at its own shape."""
+    whole = _load(image, longest_side, name, None)
+    scale = longest_side / max(whole.size)
+    width, height = (max(1, round(side * scale)) for side in whole.size)
+    return whole.resize((width, height), Image.Resampling.BICUBIC)
+
+
+def _load(image: ImageInput, size: int, name: str | None, most_pixels: int | None) -> Image.Image:
     name = name or name_of(image) or "the image"
     try:
         if isinstance(image, Image.Image):
-            return _squash(image, size)
+            return _plain(image)
         if isinstance(image, np.ndarray):
-            return _squash(_from_array(image), size)
+            return _plain(_from_array(image))
         if isinstance(image, bytes):
             return _decode(io.BytesIO(image), size, most_pixels)
         if isinstance(image, str | os.PathLike):
@@ -118,7 +131,7 @@ def _formats() -> tuple[str, ...]:
     return tuple(name for name in _FORMATS if name in Image.OPEN)
 
 
-def _decode(file: BinaryIO, size: int, most_pixels: int | None) -> Pixels:
+def _decode(file: BinaryIO, size: int, most_pixels: int | None) -> Image.Image:
     try:
         image = open_picture(file)
     except UnidentifiedImageError:
@@ -129,7 +142,7 @@ def _decode(file: BinaryIO, size: int, most_pixels: int | None) -> Pixels:
             raise Image.DecompressionBombError
         enough = round(size * _DRAFT_MARGIN)
         image.draft(None, (enough, enough))
-        return _squash(image, size)
+        return _plain(image)
 
 
 def _what_instead(head: bytes) -> str:
@@ -171,7 +184,8 @@ def _eight_bit(values: NDArray[Any]) -> Pixels:
     return eight_bit
 
 
-def _squash(image: Image.Image, size: int) -> Pixels:
+def _plain(image: Image.Image) -> Image.Image:
+    """Decoded, upright, and in RGB on white."""
     image.load()
     with suppress(Exception):  # Damaged metadata is no reason to refuse good pixels.
         if (turn := _TO_UPRIGHT.get(image.getexif().get(_ORIENTATION, 1))) is not None:
@@ -181,6 +195,6 @@ def _squash(image: Image.Image, size: int) -> Pixels:
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
-    if image.mode != "RGB":
-        image = image.convert("RGB")
-    return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC))
+    if not image.width * image.height:
+        raise ValueError("it has no pixels")
+    return image if image.mode == "RGB" else image.convert("RGB")

@@ -13,7 +13,18 @@ from typing import Annotated
 import typer
 
 from cutline._version import VERSION
-from cutline.cli import caption, evaluate, export, info, inspect, score, serve, train
+from cutline.cli import (
+    caption,
+    evaluate,
+    explain,
+    export,
+    info,
+    inspect,
+    score,
+    serve,
+    study,
+    train,
+)
 from cutline.cli.status import NOTHING_DONE, complain
 from cutline.errors import CutlineError, cause_of
 
@@ -30,7 +41,9 @@ for command in (
     score.score,
     inspect.inspect,
     info.info,
+    explain.explain,
     export.export,
+    study.study,
     serve.serve,
 ):
     app.command()(command)

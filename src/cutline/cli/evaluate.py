@@ -44,6 +44,10 @@ def evaluate(
         Path | None,
         Option(metavar="FILE", help="Save the captions: .json for COCO results, .jsonl or .csv."),
     ] = None,
+    report: options.Report = None,
+    compare: Annotated[
+        list[str] | None, Option(metavar="MODEL", help="With --report: show this model beside it.")
+    ] = None,
     best: options.Best = 0,
     worst: options.Worst = 0,
     per_image: options.PerImage = None,
@@ -66,6 +70,7 @@ def evaluate(
         result = evaluate(
             data, model or "default", split=split, beam=beam, search=search, backend=backend,
             decoder=decoder, precision=precision, fast=fast, device=device,
+            report=report, compare=compare or (),
             scoring=scoring, reading=reading, on_event=listener,
         )  # fmt: skip
     for failure in result.failures:

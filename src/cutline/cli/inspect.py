@@ -19,6 +19,7 @@ def inspect(
     recipe: options.RecipeName = None,
     settings: options.Settings = None,
     as_json: options.Json = False,
+    report: options.Report = None,
     reading: ReadOptions,
 ) -> None:
     """Describe a corpus, and list everything that is wrong with it."""
@@ -27,7 +28,7 @@ def inspect(
     with showing_progress() as listener:
         facts = inspect(
             data, recipe=recipe or "default", settings=options.parse_settings(settings),
-            reading=reading, on_event=listener,
+            reading=reading, report=report, on_event=listener,
         )  # fmt: skip
     if as_json:
         print_json(facts)

@@ -28,6 +28,12 @@ Fast = Annotated[bool, Option("--fast", help="Several times as fast, for slightl
 DeviceFlag = Annotated[
     Device, Option("--device", help="Where the encoder runs. auto takes CUDA if it is installed.")
 ]
+TrainingDevice = Annotated[
+    str,
+    Option(
+        "--device", metavar="auto|cpu|cuda|cuda:N|mps", help="auto takes a GPU if there is one."
+    ),
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 RecipeName = Annotated[
     str | None, Option("--recipe", metavar="NAME|FILE", help="A built-in recipe or a TOML file.")
@@ -35,6 +41,9 @@ RecipeName = Annotated[
 Settings = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change a recipe's key, as in train.epochs=5."),
+]
+Report = Annotated[
+    Path | None, Option("--report", metavar="FILE.html", help="Also write a page, with pictures.")
 ]
 PerImage = Annotated[
     Path | None, Option(metavar="FILE", help="Write each image's scores, as JSON lines.")

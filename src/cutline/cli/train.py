@@ -24,9 +24,8 @@ def train(
         Option("--from", metavar="MODEL", help="Start from a trained model, and add new words."),
     ] = None,
     resume: Annotated[bool, Option("--resume", help="Continue the run in --out.")] = False,
-    device: Annotated[
-        str, Option(metavar="auto|cpu|cuda|cuda:N|mps", help="auto takes a GPU if there is one.")
-    ] = "auto",
+    device: options.TrainingDevice = "auto",
+    report: options.Report = None,
     reading: ReadOptions,
 ) -> None:
     """Train a model on your pictures and captions."""
@@ -38,7 +37,7 @@ def train(
             result = train(
                 data, out, recipe=recipe, settings=options.parse_settings(settings),
                 from_model=from_model, resume=resume, device=device, reading=reading,
-                on_event=listener,
+                report=report, on_event=listener,
             )  # fmt: skip
     except KeyboardInterrupt:
         if is_leader():

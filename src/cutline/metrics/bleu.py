@@ -25,6 +25,10 @@ def bleu_statistics(overlap: Overlap) -> Statistics:
     nearest_then_shortest = paired(np.abs(theirs - lengths[overlap.pair_caption]), theirs)
     _, closest = unpaired(np.minimum.reduceat(nearest_then_shortest, overlap.first_pair))
     rows = np.column_stack([*matches, *offered, lengths, closest]).astype(np.float64)
+    return bleu_from(rows)
+
+
+def bleu_from(rows: Numbers) -> Statistics:
     return Statistics(tuple(f"bleu{order + 1}" for order in range(ORDERS)), rows, _aggregate)
 
 

@@ -13,6 +13,8 @@ from cutline.corpus.model import Example
 from cutline.corpus.reading import read_corpus
 from cutline.events import Listener, ignore
 from cutline.recipe import Recipe, load_recipe
+from cutline.report.corpus import write_corpus_report
+from cutline.report.pages import checked_page
 from cutline.runtime.sizes import decoder_parameters, encoder_size
 from cutline.text.codes import CODES
 from cutline.text.counting import kept_words, min_count_for, word_splitter
@@ -24,11 +26,13 @@ def inspect(
     *,
     recipe: str | os.PathLike[str] = "default",
     settings: Mapping[str, object] | None = None,
+    report: str | os.PathLike[str] | None = None,
     reading: ReadOptions | None = None,
     on_event: Listener | None = None,
 ) -> dict[str, Any]:
     """Describe a corpus as `train` would see it with this recipe. It opens every picture."""
     chosen = load_recipe(recipe).updated(settings or {})
+    page = checked_page(report)
     corpus, _ = check_pictures(read_corpus(data, reading), on_event or ignore)
     splits = {name: corpus.split(name) for name in corpus.split_sizes()}
     tallies = {name: _Tally(examples, chosen) for name, examples in splits.items()}
@@ -41,7 +45,7 @@ def inspect(
     # Subwords take an extra and some seconds, so they are worked out only if they are asked for.
     codes = [code for code in CODES if code != "subword" or code == chosen.text.code]
     lengths = np.concatenate([tally.lengths for tally in tallies.values()])
-    return {
+    facts = {
         "layout": corpus.layout,
         "images": len(corpus.examples),
         "captions": len(lengths),
@@ -67,6 +71,9 @@ def inspect(
             {"kind": it.kind, "where": it.where, "cause": it.cause} for it in corpus.problems
         ],
     }
+    if page:
+        write_corpus_report(page, corpus, facts, learned.words, lengths.tolist())
+    return facts
 
 
 class _Tally:

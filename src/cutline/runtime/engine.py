@@ -143,12 +143,14 @@ class Engine:
             self._worded(next(found), it.name) if isinstance(it, Encoded) else it for it in batch
         ]
 
-    def words_of(self, picture: Encoded, plan: Plan) -> tuple[Caption, list[Word]]:
+    def words_of(
+        self, picture: Encoded, plan: Plan, runners_up: int = 0
+    ) -> tuple[Caption, list[Word]]:
         """The caption, and where the first model looked for each of its words."""
         (found,), (at, decoder) = self._search([picture], plan), self._decoders[0]
         state = decoder.start(*(part[None] for part in picture.outputs[at]))
         vocabulary, symbols = self._spelling.vocabulary, found[0].symbols
-        words = retrace(decoder.step, state, vocabulary, symbols, decoder.attends_ahead)
+        words = retrace(decoder.step, state, vocabulary, symbols, decoder.attends_ahead, runners_up)
         return self._worded(found, picture.name), words
 
     def _read(self, source: Source) -> dict[int, Pixels] | ImageError:

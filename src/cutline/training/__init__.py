@@ -10,6 +10,7 @@ from cutline.corpus.reading import read_corpus
 from cutline.errors import DataError, ModelError, cause_of, require_training_extra
 from cutline.events import Listener, ignore
 from cutline.recipe import load_recipe
+from cutline.report.pages import checked_page
 from cutline.runtime.folder import ModelFolder
 from cutline.training.launch import is_leader
 from cutline.training.request import Request
@@ -39,6 +40,7 @@ def train(
     from_model: str | os.PathLike[str] | None = None,
     resume: bool = False,
     device: str = "auto",
+    report: str | os.PathLike[str] | None = None,
     reading: ReadOptions | None = None,
     on_event: Listener | None = None,
 ) -> TrainResult:
@@ -54,6 +56,7 @@ def train(
     elif not resume:
         load_recipe(name or "default").updated(settings)  # Refused at once, not after the imports.
     require_training_extra("training")
+    page = checked_page(report, needs_plots=True)
     sources = [data] if isinstance(data, str | os.PathLike) else data
     if not sources:
         raise DataError("there is nothing to train on: give a folder or a caption file")
@@ -63,7 +66,7 @@ def train(
 
     listener = on_event if on_event and is_leader() else ignore
     try:
-        request = Request(corpora, Path(out), name, settings, origin, resume, device)
+        request = Request(corpora, Path(out), name, settings, origin, resume, device, page)
         run, lost = run_training(request, listener)
     except OSError as error:
         raise ModelError(f"{error.filename or out}: {cause_of(error)}") from error

@@ -1,5 +1,6 @@
 """The device and the precision that this machine trains fastest in."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 import torch
 
 from cutline.errors import RecipeError
+from cutline.networks.devices import device_named
 from cutline.processor import usable_cores
 
 
@@ -48,6 +50,18 @@ def within_usable_cores() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def operations_a_second(device: str) -> float:
+    """In a large float32 matrix product."""
+    chosen = device_named(device)
+    size, times = 768 if chosen.type == "cpu" else 4096, []
+    matrix = torch.ones(size, size, device=chosen)
+    for _ in range(5):
+        began = time.perf_counter()
+        float((matrix @ matrix)[0, 0])
+        times.append(time.perf_counter() - began)
+    return 2 * size**3 / min(times)
 
 
 def _cpu_has_bfloat16() -> bool:

@@ -1,8 +1,8 @@
 """A run's figures over time: JSON lines, and TensorBoard's events if the recipe asks."""
 
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -20,18 +20,36 @@ def check_loggable(recipe: Recipe) -> None:
         raise missing_extra("tensorboard", "train.tensorboard")
 
 
+def read_log(folder: Path) -> list[dict[str, Any]]:
+    """Without whatever line a kill or an editor has spoiled."""
+    events = []
+    for line in (folder / LOG_FILE).read_bytes().splitlines():
+        with suppress(ValueError):
+            events.append(json.loads(line))
+    return [it for it in events if isinstance(it, dict) and it.get("format") == LOG_FORMAT]
+
+
 class Log:
     """Without a file, as in a process that doesn't lead, it notes nothing."""
 
     def __init__(self, run: Run, file: BinaryIO | None = None, board: Any = None) -> None:
         self._run, self._file, self._board = run, file, board
 
-    def note(self, event: str, stage: str, epoch: int, figures: Mapping[str, float]) -> None:
+    def note(
+        self,
+        event: str,
+        stage: str,
+        epoch: int,
+        figures: Mapping[str, float],
+        captions: Sequence[str] = (),
+    ) -> None:
         if self._file is None:
             return
         updates = self._run.updates
         where = {"event": event, "stage": stage, "epoch": epoch, "updates": updates}
-        self._file.write(json.dumps({"format": LOG_FORMAT, **where, **figures}).encode() + b"\n")
+        said = {"captions": captions} if captions else {}
+        line = json.dumps({"format": LOG_FORMAT, **where, **figures, **said})
+        self._file.write(line.encode() + b"\n")
         self._file.flush()
         self._run.log_bytes = self._file.tell()
         if self._board is not None:

@@ -88,7 +88,7 @@ class Trainer:
     def _score_the_start(self, log: Log) -> None:
         self.features.freeze(self.weights.encoder_hash(), [], self.validator.keys, self.listener)
         scores = self.run.start_scores = self.validator.score(self.weights.decoder, self.listener)
-        log.note("start", "", 0, scores)
+        log.note("start", "", 0, scores, self.validator.latest)
         self.listener(Notice(f"Before training{_shown(scores).replace(',', ':', 1)}"))
 
     def _begin(self, stage: str) -> Updater:
@@ -173,9 +173,8 @@ class Trainer:
         run.batch_losses, run.seconds = [], 0.0
         if is_best := best_of(run.epochs, run.recipe) is epoch:
             run.best_epoch, self._best = epoch.epoch, self.weights.to_keep()
-        log.note(
-            "epoch", stage, epoch.epoch, {"loss": epoch.loss, "seconds": epoch.seconds} | scores
-        )
+        figures = {"loss": epoch.loss, "seconds": epoch.seconds} | scores
+        log.note("epoch", stage, epoch.epoch, figures, self.validator.latest)
         with holding_signals():
             self._save()
             self._publish()

@@ -17,3 +17,4 @@ class Request:
     origin: ModelFolder | None
     resume: bool
     device: str
+    report: Path | None = None

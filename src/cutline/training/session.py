@@ -14,6 +14,7 @@ from cutline.networks.devices import device_named
 from cutline.networks.encoders import Encoder
 from cutline.networks.loading import load_encoder, reload_encoder
 from cutline.recipe import Recipe, built_in_recipes
+from cutline.report.run import write_run_report
 from cutline.search.spelling import Spelling
 from cutline.text.counting import word_splitter
 from cutline.text.vocabulary import Vocabulary
@@ -27,7 +28,7 @@ from cutline.training.feature_cache import FeatureCache
 from cutline.training.features import Features
 from cutline.training.group import Group, joined
 from cutline.training.hardware import Hardware, within_usable_cores
-from cutline.training.logs import check_loggable
+from cutline.training.logs import check_loggable, read_log
 from cutline.training.loop import Trainer
 from cutline.training.objective import Likelihood, Objective
 from cutline.training.publishing import Publisher, try_export
@@ -140,6 +141,8 @@ class _Session:
         if self._earlier is not None:
             trainer.restore()
         trainer.fit()
+        if self._request.report and group.leads:
+            write_run_report(self._request.report, folder, read_log(folder), validator.followed)
         group.gathered(None)  # So that the model is there when any process returns.
         return run, data.lost
 

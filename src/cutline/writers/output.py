@@ -50,9 +50,27 @@ def write_output(path: Path, chunks: Iterable[str]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with written_aside(path.resolve()) as aside:
         _write(aside, chunks)
-        with suppress(OSError):  # Without a receipt, the next run asks before it replaces the file.
-            (receipt := _receipt(aside)).parent.mkdir(parents=True, exist_ok=True)
-            receipt.touch()
+        _give_receipt(aside)
+
+
+def write_picture(path: Path, content: bytes) -> None:
+    """One that we drew. It replaces no picture but another that we drew."""
+    check_picture_output(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with written_aside(path.resolve()) as aside:
+        aside.write_bytes(content)
+        _give_receipt(aside)
+
+
+def check_picture_output(path: Path) -> None:
+    if path.is_dir() or (path.exists() and not _receipt(path).exists()):
+        raise CutlineError(f"{path}: is there already; delete it, or choose another name")
+
+
+def _give_receipt(output: Path) -> None:
+    with suppress(OSError):  # Without a receipt, the next run asks before it replaces the file.
+        (receipt := _receipt(output)).parent.mkdir(parents=True, exist_ok=True)
+        receipt.touch()
 
 
 def _receipt(output: Path) -> Path:
