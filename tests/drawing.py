@@ -19,7 +19,13 @@ TINY = {
     "decoder.embedding": 16,
     "decoder.attention": 32,
     "decoder.heads": 4,
+    "decoder.layers": 1,
+    "decoder.feed_forward": 64,
     "decoder.dropout": 0.05,
+    "self_critical.epochs": 0,
+    "search.no_repeat": 0,
+    "search.length_penalty": 0.0,
+    "train.min_validation": 0,
     "train.epochs": 12,
     "train.batch_size": 12,
     "train.learning_rate": 0.01,
@@ -65,7 +71,7 @@ def drawn_corpus(folder, count, change=lambda captions: captions):
     return folder
 
 
-def save_tiny_encoder(folder):
+def save_tiny_encoder(folder, **changes):
     """DINOv2's architecture on random weights, so that its real loading code runs, offline."""
     import torch
     from transformers import Dinov2Config, Dinov2Model
@@ -73,7 +79,7 @@ def save_tiny_encoder(folder):
     torch.manual_seed(0)
     config = Dinov2Config(
         hidden_size=48, num_hidden_layers=1, num_attention_heads=2, mlp_ratio=1, patch_size=8,
-        image_size=48, initializer_range=0.2,
+        image_size=48, initializer_range=0.2, **changes,
     )  # fmt: skip
     Dinov2Model(config).save_pretrained(folder)
     return folder

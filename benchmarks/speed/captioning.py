@@ -55,12 +55,15 @@ def run(asked: Namespace) -> None:
             "--fast": ours(fast, 3 * photos),
             "--precision fp32": ours(fp32, photos),
             "the fp32 encoder alone": encoder_alone(Speed("fp32", device=device), photos),
-            "matrix products": partial(_products_worth_encoders, device),
+            "torch's products": partial(_products_worth_encoders, device),
+            "NumPy's products": partial(_products_worth_encoders, None),
         },
         asked.rounds,
         "pictures a second",
     )
+    rates["matrix products"] = list(map(max, rates["torch's products"], rates["NumPy's products"]))
     for over, under in (
+        ("torch's products", "matrix products"),
         ("cutline", "BLIP-base"),
         ("cutline", "ViT-GPT2"),
         ("its encoder alone", "cutline"),
@@ -108,10 +111,10 @@ def _at_its_best(peer: peers.Peer, photos: Sequence[Path], device: str) -> Conte
     return partial(with_batches_of, max(rates, key=rates.__getitem__), 4)
 
 
-def _products_worth_encoders(device: str) -> float:
+def _products_worth_encoders(device: str | None) -> float:
     """Large float32 products, counted in pictures: the encoder's rate if it lost nothing."""
-    size, times = (2048, 16) if device == "cpu" else (8192, 32)
-    matrix = torch.ones(size, size, device=device)
+    size, times = (8192, 32) if device == "cuda" else (2048, 16)
+    matrix = torch.ones(size, size, device=device) if device else np.ones((size, size), np.float32)
     for _ in range(times):
         float((matrix @ matrix)[0, 0])
     return times * 2 * size**3 / _ENCODER_OPERATIONS
@@ -131,7 +134,10 @@ def _twelve_megapixels(photos: Sequence[Path], folder: Path) -> list[Path]:
 def _show_where_time_goes(name: str, speed: Speed, photos: Sequence[Path]) -> None:
     """Each stage by itself, on one thread."""
     model = ModelFolder.open("default")
-    engine, plan = Engine.on_onnx([model], speed), Plan(3, model.manifest.recipe.text.max_words)
+    engine, plan = (
+        Engine.on_onnx([model], speed),
+        Plan.settle(model.manifest.recipe, model.vocabulary),
+    )
     size = OnnxEncoder.of(model, speed).size
     times = [time.perf_counter()]
     sources = [Source(load_pixels(path, size), None) for path in photos]

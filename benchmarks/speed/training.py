@@ -24,7 +24,7 @@ from cutline.networks.decoders import build_decoder, pool_for
 from cutline.networks.fused import attention
 from cutline.recipe import load_recipe
 from cutline.runtime.folder import ModelFolder
-from cutline.runtime.known_encoders import known_encoder
+from cutline.runtime.sizes import encoder_size
 from cutline.training.batches import pack_captions, plan_epoch
 from cutline.training.data import TrainingData
 from cutline.training.feature_cache import FeatureCache
@@ -47,7 +47,7 @@ class _Epoch:
 
     def __init__(self, name: str, grid: int, asked: Namespace, **settings: object) -> None:
         recipe = load_recipe(name).updated({"train.augment": "none"} | settings)
-        data, size = training_data(str(asked.corpus)), known_encoder(recipe.encoder.name).size
+        data, size = training_data(str(asked.corpus)), encoder_size(recipe.encoder)
         vocabulary = data.vocabulary(recipe.text, None)
         samples = data.samples(vocabulary, recipe.text)
         self.batches = plan_epoch(samples, recipe.train, 0, 0)[:_UPDATES]
@@ -90,12 +90,14 @@ def run(asked: Namespace) -> None:
         show_ratio(f"show-attend-tell / {name}", rates["show-attend-tell"], rates[name])
     for what, epoch in (
         ("comic-256, 14 × 14", _Epoch("comic-256", 14, asked)),
-        ("default, 8 × 8", _Epoch("default", 8, asked, **{"encoder.grid": 8})),
-        ("default, 4 × 4", _Epoch("default", 8, asked)),
+        ("comic-dinov2, 8 × 8", _Epoch("comic-dinov2", 8, asked, **{"encoder.grid": 8})),
+        ("comic-dinov2, 4 × 4", _Epoch("comic-dinov2", 8, asked)),
     ):
         rates = race({"fused": epoch, "eager": epoch.unfused}, asked.rounds, "captions a second")
         show_ratio(f"{what}: fused / eager", rates["fused"], rates["eager"])
         _show_where_time_goes(epoch)
+    race({"default": (epoch := _Epoch("default", 8, asked))}, asked.rounds, "captions a second")
+    _show_where_time_goes(epoch)
 
 
 def _the_usual_ways(ours: _Epoch, asked: Namespace) -> dict[str, Contestant]:

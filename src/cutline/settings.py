@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from cutline.limits import MAX_BEAM
 
-BUILT_IN_DECODERS = ("comic", "show-tell", "show-attend-tell")
+BUILT_IN_DECODERS = ("comic", "transformer", "show-tell", "show-attend-tell")
 
 _CLASS_PATH = re.compile(r"\w+(\.\w+)*:\w+")
 
@@ -33,6 +33,7 @@ class EncoderSettings(Section):
     image_size: Annotated[int, Field(ge=1, le=4096)] = 224
     margin: Annotated[int, Field(ge=0, le=1024)] = 0
     grid: _Count | Literal["full"] = 8
+    early_layer: _CountOrNone = 0
 
 
 class TextSettings(Section):
@@ -58,6 +59,9 @@ class DecoderSettings(Section):
     share_embeddings: bool = False
     dropout: _Rate = 0.35
     attention_dropout: _Rate = 0.0
+    layers: Annotated[int, Field(ge=1, le=64)] = 3
+    share_layers: bool = False
+    feed_forward: _Count = 1024
     options: dict[str, bool | int | float | str] = Field(default_factory=dict)
 
     @property
@@ -76,7 +80,7 @@ class DecoderSettings(Section):
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        if self.kind == "comic" and self.attention % self.heads:
+        if self.kind in ("comic", "transformer") and self.attention % self.heads:
             raise ValueError(
                 f"decoder.heads: {self.heads} heads don't divide decoder.attention, "
                 f"{self.attention}"
@@ -89,6 +93,7 @@ class DecoderSettings(Section):
 class EmbeddingSettings(Section):
     source: str = ""
     frozen: bool = False
+    new_symbols: _CountOrNone = 0
 
 
 class StageSettings(Section):
@@ -98,6 +103,7 @@ class StageSettings(Section):
     patience: _CountOrNone = 0
     epoch_pictures: _Count | Literal["all"] = "all"
     batch_size: _Count | Literal["auto"] = 32
+    largest_batch: _Count = 80
     accumulate: _Count = 1
     learning_rate: _Positive = 1e-4
     final_learning_rate: _Weight = 1e-6
@@ -115,11 +121,14 @@ class TrainSettings(StageSettings):
     schedule: Literal["halving", "cosine", "constant"] = "halving"
     augment: Literal["none", "flip", "crop-flip"] = "none"
     l2: _Weight = 1e-5
+    weight_decay: _Weight = 0.0
+    optimiser: Literal["adam", "muon"] = "adam"
     attention_penalty: _Weight = 1.0
     label_smoothing: _Rate = 0.0
     clip_norm: _Weight = 0.0
     adam_epsilon: _Positive = 1e-8
     keep_by: Literal["cider", "bleu4"] = "cider"
+    min_validation: _CountOrNone = 0
     seed: _Seed = 0
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     tensorboard: bool = False
@@ -132,7 +141,7 @@ class FineTuneSettings(StageSettings):
 
 class SelfCriticalSettings(StageSettings):
     batch_size: _Count | Literal["auto"] = 50
-    method: Literal["beam", "sample"] = "beam"
+    method: Literal["beam", "beam-mean", "sample"] = "beam"
     hypotheses: Annotated[int, Field(ge=2, le=MAX_BEAM)] = 5
     cider_weight: _Weight = 1.0
     bleu_weight: _Weight = 0.0
@@ -148,3 +157,4 @@ class SearchSettings(Section):
     beam: _Width = 3
     length_penalty: Annotated[float, Field(ge=0, le=10)] = 0.0
     no_repeat: _CountOrNone = 0
+    usual_repeats: Annotated[float, Field(ge=0, le=1)] = 1.0

@@ -13,7 +13,7 @@ def counts(recipe, words, settings):
     """By `info`'s formula, and of the network itself."""
     facts = cutline.info(recipe=recipe, words=words, settings=settings)
     decoder = load_recipe(recipe).updated(settings).decoder
-    _, channels, embedding = encoder_size(facts["encoder"])
+    _, channels, embedding = encoder_size(load_recipe(recipe).encoder)
     with torch.device("meta"):
         network = _DECODERS[decoder.kind](decoder, facts["symbols"], channels, embedding)
     return facts["decoder_parameters"], network._counted_parameters()

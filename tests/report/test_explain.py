@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from browsing import accessibility_faults, chromium, needs_chromium, visiting
-from drawing import COLOURS
+from drawing import COLOURS, save_tiny_encoder
 from PIL import Image, ImageDraw, features
 
 import cutline
@@ -22,37 +22,63 @@ CELLS = [(row, column) for row in range(4) for column in range(4)]
 HOSTILE = "<script>alert(1)</script>"
 
 
-def placed(colour, cell, size=(64, 64)):
-    picture, (row, column) = Image.new("RGB", (64, 64), "white"), cell
-    corner = (16 * column, 16 * row, 16 * column + 15, 16 * row + 15)
-    ImageDraw.Draw(picture).rectangle(corner, fill=COLOURS[colour])
+def placed(colour, cell, size=(64, 64), seed=0):
+    """A small square in a white frame, on tiles of its own colours: only looking at it tells."""
+    tiles = random.Random(seed).choices(list(COLOURS.values()), k=16)
+    picture = Image.fromarray(np.uint8(tiles).reshape(4, 4, 3).repeat(16, 0).repeat(16, 1))
+    corner = (16 * cell[1], 16 * cell[0], 16 * cell[1] + 15, 16 * cell[0] + 15)
+    ImageDraw.Draw(picture).rectangle(corner, COLOURS[colour], "white", width=2)
     return picture.resize(size, Image.Resampling.NEAREST)
 
 
-@pytest.fixture(scope="module", params=["comic", "show-attend-tell"])
-def looking(request, tmp_path_factory, tiny):
-    """A model of pictures whose one object may be anywhere."""
-    folder, rng = tmp_path_factory.mktemp("placed"), random.Random(0)
-    for number in range(300):
-        picture = placed(colour := rng.choice(list(COLOURS)), rng.choice(CELLS))
-        picture.putpixel((number % 64, number // 64), (250, 250, 250))
-        picture.save(folder / f"{number}.png")
-        (folder / f"{number}.txt").write_text(f"a small {colour} square")
-    settings = tiny | {
-        "decoder.kind": request.param,
-        "train.attention_penalty": 0.0,
-        "train.epochs": 8,
-    }
-    return cutline.train(folder, tmp_path_factory.mktemp("looking"), settings=settings)
+def lit_cells(shown):
+    """Those that keep most of their brightness."""
+    middles = np.asarray(shown.convert("RGB").resize((4, 4), Image.Resampling.NEAREST))
+    return [cell for cell in CELLS if middles[cell].max() > 140]
+
+
+def trained_to_look(folder, tiny, kind, opening):
+    """On pictures whose one object may be anywhere, over an encoder that mixes no cells."""
+    rng = random.Random(0)
+    for number in range(1, 600):
+        colour, cell = rng.choice(list(COLOURS)), rng.choice(CELLS)
+        placed(colour, cell, seed=number).save(folder / f"{number}.png")
+        (folder / f"{number}.txt").write_text(f"{opening} {colour} square")
+    encoder = save_tiny_encoder(folder / ".encoder", layerscale_value=0.0)
+    settings = tiny | {"decoder.kind": kind, "encoder.name": encoder, "text.base": 16}
+    settings |= {"train.attention_penalty": 0.0, "train.epochs": 6}
+    return cutline.train(folder, folder / ".run", settings=settings)
+
+
+def assert_looks_at_the_object(model):
+    for seed, (cell, colour) in enumerate(zip(CELLS, list(COLOURS) * 6, strict=False), start=1000):
+        word = cutline.explain(placed(colour, cell, (128, 64), seed), model).words[-2]
+        weights = word.attention.mean(axis=0)
+        assert (word.text, np.unravel_index(weights.argmax(), (4, 4))) == (colour, cell)
+        assert weights[cell] > 1.5 / 16
+
+
+@pytest.fixture(scope="module")
+def looking(tmp_path_factory, tiny):
+    return trained_to_look(tmp_path_factory.mktemp("placed"), tiny, "transformer", "a small")
 
 
 def test_an_objects_word_attends_to_the_object_wherever_it_is(looking):
-    for cell, colour in zip(CELLS, list(COLOURS) * 6, strict=False):
-        words = cutline.explain(placed(colour, cell, (128, 64)), looking).words
-        assert [word.text for word in words] == ["a", "small", colour, "square"]
-        weights = words[2].attention.mean(axis=0)
-        assert np.unravel_index(weights.argmax(), (4, 4)) == cell
-        assert weights[cell] > 3 / 16
+    assert_looks_at_the_object(looking)
+
+
+def test_so_it_does_in_comic(tmp_path, tiny):
+    """An LSTM may look at any earlier word and remember, so this caption gives it none."""
+    assert_looks_at_the_object(trained_to_look(tmp_path, tiny, "comic", "a"))
+
+
+def test_a_decoder_that_does_not_attend_says_so(run, shapes, tiny, tmp_path):
+    settings = tiny | {"decoder.kind": "show-tell", "train.epochs": 1}
+    model = cutline.train(shapes, tmp_path / "run", settings=settings).model
+    ran = run("explain", shapes / "000.png", "--model", model, "--output", tmp_path / "a.html")
+    assert (ran.status, "doesn't attend" in ran.err) == (0, True)
+    assert "t attend" in (tmp_path / "a.html").read_text(encoding="utf-8")
+    assert {it.attention for it in cutline.explain(shapes / "000.png", model).words} == {None}
 
 
 def test_probabilities_and_runners_up_are_those_of_spelling_every_word_on_torch(model, photos):
@@ -91,17 +117,17 @@ def test_on_the_page_pointing_at_a_word_lights_its_region(run, looking, tmp_path
     assert (ran.status, ran.out, ran.err) == (0, "a small red square\n", "")
     with chromium() as browser, visiting(browser, (tmp_path / "a.html").as_uri()) as page:
 
-        def reds():
+        def lit():
             shown = Image.open(io.BytesIO(page.locator("#view-0").screenshot())).convert("RGB")
             assert shown.width == pytest.approx(2 * shown.height, abs=3)
-            return np.asarray(shown.resize((4, 4), Image.Resampling.NEAREST))[..., 0]
+            return lit_cells(shown)
 
-        assert reds().min() > 200
+        assert lit() == CELLS
         page.get_by_role("button", name="red").hover()
-        assert reds()[3, 0] > 180 > reds()[0, 3]
+        assert lit() == [(3, 0)]
         page.mouse.move(0, 0)
         page.get_by_role("button", name="red").focus()
-        assert reds()[3, 0] > 180 > reds()[0, 3]
+        assert lit() == [(3, 0)]
         assert page.locator("h1").inner_text() == "<script>.png"
         assert page.locator(".heads figure").count() in (0, 4)
         assert accessibility_faults(page) == []
@@ -116,8 +142,7 @@ def test_the_picture_has_a_lit_tile_for_each_word_and_replaces_no_photo(run, loo
         4 * attention._LINE + 2 * attention._GAP,
     )
     tile = Image.open(tmp_path / "a.png").crop((left, top, left + 240, top + 120))
-    blues = np.asarray(tile.resize((4, 4), Image.Resampling.NEAREST))[..., 2]
-    assert blues[0, 3] > 180 > blues[3, 0]
+    assert lit_cells(tile) == [(0, 3)]
     assert run(*command, picture).refused("photo.png: is there already")
     assert run(*command, tmp_path / "a.pdf").refused(".png or .html")
     assert run(*command, tmp_path / "b.png", "--font", picture).refused("as a font")

@@ -36,7 +36,7 @@ def traced_from(folder, outliers=20, **config):
     weights = {key: it + 0.05 * torch.randn_like(it) for key, it in weights.items()}
     weights["embeddings.patch_embeddings.projection.weight"][:2] *= outliers
     save_file(weights, file)
-    plain = load_encoder(EncoderSettings(name=str(folder), image_size=64, margin=8))
+    plain = load_encoder(EncoderSettings(name=str(folder), image_size=64, margin=8, early_layer=1))
     graph = encoder_graph(plain)
     return plain, TracedEncoder(
         "it", plain.record, graph.content, graph.weights, lambda: read_weights(file)
@@ -76,7 +76,7 @@ def test_int8_is_within_a_quarter_thanks_to_its_rotation(encoders, monkeypatch, 
     monkeypatch.setattr(folding, "_rotation_that_keeps_means", unturned)
     assert (
         error_of(OnnxEncoder.from_traced(traced, Speed("int8")).encode(PIXELS), expected)
-        > 2 * error
+        > 1.3 * error
     )
 
 

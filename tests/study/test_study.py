@@ -1,6 +1,7 @@
 import csv
 import json
 import re
+import runpy
 import shutil
 from pathlib import Path
 
@@ -220,3 +221,8 @@ def test_each_shipped_study_plans_and_runs_at_toy_size(path, toy, tiny, monkeypa
     result = cutline.run_study(file, toy / "out", data=data, settings=small, max_epochs=1)
     assert result.failures == ()
     assert f" and {len(result.rows)} tests; roughly " in plan
+
+
+def test_the_findings_are_those_of_the_committed_results():
+    script = runpy.run_path(STUDIES / "findings.py")
+    assert script["page"](script["entries"]()) == script["PAGE"].read_text(encoding="utf-8")

@@ -46,7 +46,8 @@ def test_known_words_keep_their_codes_and_skill_and_new_ones_are_learned(model, 
 
 @pytest.mark.usefixtures("graphs_made_once")
 def test_a_self_critical_stage_raises_a_weak_models_cider(shapes, tiny, tmp_path):
-    weak = cutline.train(shapes, tmp_path / "weak", settings=tiny | {"train.epochs": 2})
+    settings = tiny | {"train.epochs": 2}
+    weak = cutline.train(shapes, tmp_path / "weak", recipe="comic-dinov2", settings=settings)
     settings = {"train.epochs": 0, "self_critical.epochs": 3, "self_critical.batch_size": 12}
     settings |= {"self_critical.learning_rate": 3e-3, "self_critical.method": "sample"}
     better = cutline.train(shapes, tmp_path / "run", from_model=weak, settings=settings)

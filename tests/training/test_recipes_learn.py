@@ -56,6 +56,15 @@ def test_the_default_recipe(model, unseen):
             SPELLED | {"text.code": "subword", "text.base": 24, "decoder.share_embeddings": True},
         ),
         ("show-tell", {"text.lemmatise": True, "train.augment": "flip"}),
+        (
+            "default",
+            {
+                "text.code": "character",
+                "decoder.layers": 2,
+                "decoder.share_layers": True,
+                "train.epochs": 10,
+            },
+        ),
     ],
 )
 def test_codes_and_decoders(shapes, tiny, resnet, unseen, tmp_path, recipe, settings):

@@ -36,7 +36,7 @@ def test_worse_epochs_keep_the_best_and_exhaust_the_patience(
     scores, weights = iter([10.0, 30.0, 20.0, 25.0]), []
 
     def score(self, decoder, listener):
-        weights.append(decoder.output.weight.detach().half())
+        weights.append(decoder.embed.weight.detach().half())
         return {other: float(len(weights)), keep_by: next(scores)}
 
     monkeypatch.setattr(validation.Validator, "score", score)
@@ -44,7 +44,20 @@ def test_worse_epochs_keep_the_best_and_exhaust_the_patience(
         shapes, tmp_path / "run", settings=tiny | {"train.keep_by": keep_by, "train.patience": 2}
     )
     assert (len(weights), result.best_epoch, result.scores[keep_by]) == (4, 2, 30)
-    assert torch.equal(load_file(result.model / "decoder.safetensors")["output.weight"], weights[1])
+    assert torch.equal(load_file(result.model / "decoder.safetensors")["embed.weight"], weights[1])
+
+
+def test_a_few_validation_pictures_choose_no_epoch(run, shapes, tiny, tmp_path, monkeypatch):
+    scores = iter([30.0, 10.0])
+    monkeypatch.setattr(
+        validation.Validator, "score", lambda *_: dict.fromkeys(("bleu4", "cider"), next(scores))
+    )
+    settings = tiny | {"train.epochs": 2, "decoder.projection": "untied"}
+    del settings["train.min_validation"]
+    ran = run("train", shapes, "--out", tmp_path / "run", *flags(settings))
+    assert "so the last epoch is kept, and confidence is uncalibrated" in ran.err
+    assert "warning: decoder.projection does nothing for a transformer" in ran.err
+    assert cutline.info(tmp_path / "run")["training"]["best_epoch"] == 2
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
@@ -140,7 +153,15 @@ def test_corpora_train_together_and_a_missing_validation_split_is_held_out(shape
         ({"decoder.kind": "nowhere:Nothing"}, "No module named"),
         ({"decoder.kind": "json:JSONDecoder"}, "not a subclass"),
         ({"text.min_count": 1000}, "no word occurs"),
-        ({"decoder.projection": "none", "decoder.heads": 32}, "48 channels"),
+        (
+            {
+                "decoder.kind": "comic",
+                "decoder.projection": "none",
+                "decoder.attention": 64,
+                "decoder.heads": 64,
+            },
+            "96 channels",
+        ),
     ],
 )
 def test_an_impossible_recipe_is_refused_and_leaves_no_folder(

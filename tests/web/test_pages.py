@@ -167,6 +167,7 @@ def test_the_module_gives_pythons_scores_and_attention(browser, site, site_url, 
     for own, encoded in zip(found, engine.encode([Source(it, None) for it in paths]), strict=True):
         caption, words = engine.words_of(encoded, plan)
         assert (own["text"], own["score"]) == (caption.text, pytest.approx(caption.score, abs=1e-3))
+        assert own["confidence"] == pytest.approx(caption.confidence, abs=1e-3)
         for theirs, word in zip(own["words"], words, strict=True):
             assert theirs["probability"] == pytest.approx(word.probability, abs=1e-3)
             assert theirs["attention"] == pytest.approx(word.attention.mean(axis=0), abs=1e-3)

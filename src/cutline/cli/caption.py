@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 from cutline.cli import options
 from cutline.errors import CutlineError
+from cutline.limits import LOW_CONFIDENCE
 from cutline.runtime.speed import Speed
 from cutline.search.options import SearchOptions
 
@@ -36,6 +37,19 @@ def caption(
         Option(metavar="FILE", help="Write here. A stopped job continues when run again."),
     ] = None,
     prefix: Annotated[str, Option(metavar="TEXT", help="Put before every caption.")] = "",
+    sentences: Annotated[
+        bool | None,
+        Option(
+            "--sentences/--no-sentences", help="A capital and a full stop. Default: in sidecars."
+        ),
+    ] = None,
+    min_confidence: Annotated[
+        float | None,
+        Option(
+            metavar="X",
+            help=f"Leave out pictures below this. Default: {LOW_CONFIDENCE} in sidecars, or 0.",
+        ),
+    ] = None,
     existing: Annotated[
         Literal["skip", "overwrite", "append"],
         Option(help="What to do where there is text already. append is for .txt sidecars."),
@@ -74,7 +88,12 @@ def caption(
             raise CutlineError(f"{flag} goes with --format {'|'.join(formats)}, not {chosen}")
     if prefix and not prefix.isprintable():
         raise CutlineError("--prefix must be one line of text")
+    if min_confidence is not None and not 0 <= min_confidence <= 1:
+        raise CutlineError(f"--min-confidence must be from 0 to 1, not {min_confidence}")
+    is_alt_text = chosen in ("sidecar", "xmp")
     request = CaptionRequest(
+        sentences=is_alt_text if sentences is None else sentences,
+        min_confidence=LOW_CONFIDENCE if min_confidence is None and is_alt_text else min_confidence,
         paths=paths, models=model or ["default"], beam=beam, search=search, result_format=chosen,
         output=output, prefix=prefix, existing=existing, refresh=refresh, xmp_name=xmp_name,
         ids=ids, shard=Shard.parse(shard), dry_run=dry_run, speed=Speed(precision, fast, device),

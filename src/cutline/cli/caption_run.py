@@ -14,7 +14,7 @@ from cutline.corpus.model import ImageId
 from cutline.errors import CutlineError
 from cutline.events import Listener, Progress
 from cutline.runtime.collection import Collection, Shard
-from cutline.runtime.engine import Engine
+from cutline.runtime.engine import Caption, Engine
 from cutline.runtime.folder import ModelFolder, open_models
 from cutline.runtime.speed import Speed
 from cutline.search.options import SearchOptions
@@ -24,7 +24,7 @@ from cutline.terminal import printable
 from cutline.writers.jobs import Job, coco_ids
 from cutline.writers.journal import journal_at
 from cutline.writers.output import check_output, is_stream, write_output
-from cutline.writers.rows import ROW_FORMATS, Row
+from cutline.writers.rows import ROW_FORMATS, Row, csv_lines
 from cutline.writers.sidecars import Existing, Sidecars, TextSidecars
 from cutline.writers.xmp import Naming, XmpSidecars
 
@@ -36,6 +36,8 @@ class CaptionRequest:
     beam: int | None
     search: SearchOptions
     speed: Speed = field(repr=False)
+    sentences: bool = field(repr=False)
+    min_confidence: float | None = field(repr=False)
     result_format: str
     output: Path | None
     prefix: str
@@ -80,7 +82,10 @@ class _Run:
         self._failures = self._seen = self._total = self._listed = 0
         self._collection = Collection(sources, request.shard, self._fail)
         open_engine = partial(Engine.on_onnx, models, request.speed)
-        self._job = Job(open_engine, self._plan, request.prefix, self._fail, self._advance)
+        self._job = Job(
+            open_engine, self._plan, request.prefix, request.sentences, request.min_confidence or 0,
+            self._leave_out, self._fail, self._advance,
+        )  # fmt: skip
         self._ids: dict[str, ImageId] = {}
 
     def carry_out(self) -> None:
@@ -118,12 +123,13 @@ class _Run:
             "captioned": job.captioned,
             "done by an earlier run": job.continued,
             "left alone, having text already": job.kept,
+            f"left uncaptioned, being under --min-confidence {job.min_confidence:g}": job.unsure,
             "skipped as not pictures": others,
             "failed": self._failures,
         }
-        done = self._listed + job.captioned + job.continued + job.kept
+        done = self._listed + job.captioned + job.continued + job.kept + job.unsure
         to_stdout = self._request.result_format in ROW_FORMATS and self._request.output is None
-        if others or (done and (self._failures or not to_stdout)):
+        if others or job.unsure or (done and (self._failures or not to_stdout)):
             say("; ".join(f"{count:,} {what}" for what, count in counts.items() if count))
         return 0 if not self._failures else SOME_FAILED if done else NOTHING_DONE
 
@@ -162,6 +168,9 @@ class _Run:
         identity = {"models": digests, "search": asdict(self._plan), "prefix": self._job.prefix}
         # Only what differs from the default, so that journals without these keys still continue.
         asked = {key: getattr(self._request.speed, key) for key in ("precision", "fast")}
+        identity |= {
+            it: own for it in ("sentences", "min_confidence") if (own := getattr(self._job, it))
+        }
         return identity | {key: it for key, it in asked.items() if it != getattr(Speed, key)}
 
     def _rendered(self, rows: Iterable[Row]) -> Iterator[str]:
@@ -170,7 +179,12 @@ class _Run:
             rows = (row._replace(image_id=self._ids[row.file_name]) for row in rows)
         elif output is not None and output.stem == "metadata":  # `datasets` looks from its folder.
             rows = (row._replace(file_name=_from(output.parent, row.file_name)) for row in rows)
+        if self._request.result_format == "csv":
+            return csv_lines(rows, with_confidence=self._request.min_confidence is not None)
         return ROW_FORMATS[self._request.result_format].render(rows)
+
+    def _leave_out(self, caption: Caption) -> None:
+        say(f"{caption.file_name}: left uncaptioned: its confidence is {caption.confidence:.3f}")
 
     def _fail(self, error: CutlineError) -> None:
         self._failures += 1

@@ -61,4 +61,5 @@ def _of_a_model(facts: dict[str, Any]) -> list[tuple[str, str]]:
         ("made by", training["command"]),
         ("kept", f"epoch {training['best_epoch']} of {len(training['epochs'])}"),
         ("validation", scores or "none"),
+        ("confidence", facts["confidence"]),
     ]

@@ -46,7 +46,8 @@ def model_card(manifest: Manifest, vocabulary: Vocabulary) -> str:
         "", "## Training", "", f"    {' '.join(training.command.splitlines())}",
         "", "## Limits", "",
         "It describes every picture in the words of its training captions, and repeats their "
-        "biases. It can't tell when a picture is unlike those that it learned from.",
+        "biases. Its confidence falls for pictures that are unlike those that it learned from"
+        + ("." if manifest.confidence == "calibrated" else ", but is uncalibrated."),
     ]  # fmt: skip
     return _signed("\n".join(lines) + "\n\n")
 

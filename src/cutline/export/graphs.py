@@ -3,6 +3,7 @@
 import hashlib
 from contextlib import suppress
 from importlib.metadata import version
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,7 +20,7 @@ from cutline.search.state import State
 from cutline.storage import cache_root, write_whole
 
 # An example axis of 1 would be frozen into the graph.
-_IMAGES, _HYPOTHESES = 2, 3
+_IMAGES, _HYPOTHESES, _STEPS = 2, 3, 5
 _BY_IMAGE, _BY_HYPOTHESIS = {0: Dim.DYNAMIC}, {0: Dim.DYNAMIC, 1: Dim.DYNAMIC}
 
 
@@ -36,6 +37,7 @@ def export_graphs(encoder: Encoder, pool: GridPool, decoder: Decoder) -> dict[st
             tuple(part.repeat_interleave(_HYPOTHESES, dim=1) for part in first.hypothesis),
         )
         attends = decoder.step(state, symbols)[1] is not None
+        state, by_part = _under_way(decoder, state, symbols)
     shared, carried = decoder._state_names(state)
     keys = {f"decoder.{key}": key for key, it in decoder.state_dict().items() if is_weight(it)}
     start = trace(
@@ -49,11 +51,25 @@ def export_graphs(encoder: Encoder, pool: GridPool, decoder: Decoder) -> dict[st
     step = trace(
         _Step(decoder, len(shared)),
         {"symbols": symbols, **parts},
-        [_BY_HYPOTHESIS, (*[_BY_IMAGE] * len(shared), *[_BY_HYPOTHESIS] * len(carried))],
+        [_BY_HYPOTHESIS, (*[_BY_IMAGE] * len(shared), *by_part)],
         ["scores", *[ATTENTION] * attends, *(NEXT + name for name in carried)],
         keys,
     )
     return {ENCODER_GRAPH: encoder_graph(encoder), START_GRAPH: start, STEP_GRAPH: step}
+
+
+def _under_way(decoder: Decoder, state: State, symbols: Tensor) -> tuple[State, list[Any]]:
+    """A state to trace with, and its hypothesis's dynamic axes, with those that grow each step."""
+    later = state
+    for _ in range(_STEPS):
+        later = decoder.step(later, symbols)[2]
+    growing = [
+        {axis: Dim.DYNAMIC for axis in range(2, old.ndim) if old.shape[axis] != new.shape[axis]}
+        for old, new in zip(state.hypothesis, later.hypothesis, strict=True)
+    ]
+    if any(growing):
+        state = State(state.image, tuple(part.clone() for part in later.hypothesis))
+    return state, [_BY_HYPOTHESIS | axes for axes in growing]
 
 
 def is_weight(tensor: Tensor) -> bool:

@@ -12,6 +12,7 @@ from cutline.networks.comic import Comic
 from cutline.networks.decoder import Decoder, DecoderSpec
 from cutline.networks.pooling import GridPool
 from cutline.networks.show_tell import ShowAttendTell, ShowTell
+from cutline.networks.transformer import Transformer
 from cutline.recipe import Recipe
 from cutline.runtime.manifest import EncoderRecord
 from cutline.runtime.sizes import check_heads
@@ -23,6 +24,7 @@ from cutline.settings import DecoderSettings
 
 _DECODERS: dict[str, Callable[[DecoderSettings, int, int, int], Decoder]] = {
     "comic": Comic,
+    "transformer": Transformer,
     "show-tell": ShowTell,
     "show-attend-tell": ShowAttendTell,
 }

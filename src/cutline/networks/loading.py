@@ -80,7 +80,7 @@ def _built(
     size, tensors = settings.image_size, read_tensors(weights)
     backbone: Backbone
     if config is not None and "architecture" not in config:
-        backbone = Dinov2(config, size, tensors, weights)
+        backbone = Dinov2(config, settings, tensors, weights)
     else:
         backbone = GoogLeNet() if config is None else TimmModel(config, size)
         backbone.load(tensors, weights)
@@ -107,6 +107,7 @@ def _built(
             mean=backbone.mean,
             std=backbone.std,
         ),
+        early_layer=backbone.early_layer,
     )
     return Encoder(backbone, side, record, file_keys or {key: key for key in own})
 

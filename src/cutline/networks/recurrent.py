@@ -15,6 +15,7 @@ from cutline.networks.decoder import (
 )
 from cutline.networks.dropout import Dropout
 from cutline.networks.fused.attention import FusedAttention
+from cutline.networks.shared_output import SharedOutput
 from cutline.networks.unrolled import Layer, unrolled
 from cutline.search.state import State
 from cutline.settings import DecoderSettings
@@ -31,7 +32,7 @@ class Recurrent(Decoder):
         self.embed = nn.Embedding(symbols, m)  # E_w
         self.gates = nn.Linear(m + context + n, 4 * n)  # One bias, where torch's LSTM has two.
         self.output = (  # E_o
-            _SharedOutput(n, m, symbols) if settings.share_embeddings else nn.Linear(n, symbols)
+            SharedOutput(n, m, symbols) if settings.share_embeddings else nn.Linear(n, symbols)
         )
         self.dropout = Dropout(settings.dropout)
 
@@ -80,19 +81,6 @@ class Recurrent(Decoder):
 
     def _logits(self, hidden: Tensor) -> Tensor:
         """COMIC's equation 3."""
-        shared = [self.embed.weight] if isinstance(self.output, _SharedOutput) else []
+        shared = [self.embed.weight] if isinstance(self.output, SharedOutput) else []
         logits: Tensor = self.output(self.dropout(hidden), *shared)
         return logits
-
-
-class _SharedOutput(nn.Module):
-    """The input embedding, used again to score the symbols."""
-
-    def __init__(self, hidden: int, embedding: int, symbols: int) -> None:
-        super().__init__()
-        self.fit = nn.Linear(hidden, embedding, bias=False) if hidden != embedding else None
-        self.bias = nn.Parameter(torch.zeros(symbols))
-
-    def forward(self, hidden: Tensor, embeddings: Tensor) -> Tensor:
-        fitted = hidden if self.fit is None else self.fit(hidden)
-        return nn.functional.linear(fitted, embeddings, self.bias)

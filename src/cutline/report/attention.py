@@ -58,8 +58,9 @@ def contact_sheet(
             if head:
                 lettering.write(pen, (x, y + _LINE), f"head {head}", 13, width - _GAP, _QUIET)
                 continue
+            fitting = others[:2] if width < _TILE else others
             rest = ", ".join(
-                f"{it or '(end)'} {p:.0%}" for it, p in others if lettering.has(it or "")
+                f"{it or '(end)'} {p:.0%}" for it, p in fitting if lettering.has(it or "")
             )
             lettering.write(pen, (x, y), f"{word}  {probability:.0%}", 18, width - _GAP, _INK)
             lettering.write(pen, (x, y + _LINE + 2), rest, 13, width - _GAP, _QUIET)

@@ -96,7 +96,7 @@ class _Tally:
 
 def _cost(code: str, tally: _Tally, kept: Mapping[str, int], recipe: Recipe) -> dict[str, Any]:
     vocabulary = CODES[code](kept, recipe.text.model_copy(update={"code": code}))
-    codes, encoder = vocabulary.codes, encoder_size(recipe.encoder.name)
+    codes, encoder = vocabulary.codes, encoder_size(recipe.encoder)
     spelled = sum(n * len(codes.get(word, codes[UNKNOWN])) for word, n in tally.trained_on.items())
     return {
         "symbols": vocabulary.symbols,

@@ -32,7 +32,7 @@ def info(
         raise RecipeError(f"--words: a {code} model's size depends on how many {code}s it has")
     if words is not None and words < 4:
         raise RecipeError(f"--words: {words} leaves no word beside start, end and unknown")
-    encoder = encoder_size(chosen.encoder.name)
+    encoder = encoder_size(chosen.encoder)
     symbols = words if words and is_open else chosen.text.base + 2
     return {
         "decoder_parameters": decoder_parameters(
@@ -62,4 +62,5 @@ def _of_model(model: ModelFolder) -> dict[str, Any]:
         "data": [record.model_dump() for record in manifest.data],
         "training": manifest.training.model_dump(mode="json"),
         "scores": manifest.scores,
+        "confidence": manifest.confidence or "uncalibrated",
     }

@@ -7,7 +7,7 @@ So every core always has work, and none waits for another in the middle of a lay
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple, Protocol
@@ -18,6 +18,7 @@ from cutline.errors import ImageError
 from cutline.images import ImageInput, Pixels, load_pixels
 from cutline.parallel import Workers
 from cutline.processor import usable_cores
+from cutline.runtime.confidence import Confidence, mean_probability
 from cutline.runtime.decoder import OnnxDecoder
 from cutline.runtime.encoder import OnnxEncoder
 from cutline.runtime.folder import ModelFolder
@@ -29,6 +30,7 @@ from cutline.search.plan import Plan
 from cutline.search.retracing import Word, retrace
 from cutline.search.spelling import Spelling
 from cutline.search.state import State, Step
+from cutline.text.sentences import as_sentence
 
 SEARCH_BATCH = 16
 
@@ -42,6 +44,13 @@ class Caption:
     """The picture's path as it was given, if it was given by path."""
     alternatives: tuple["Caption", ...] = ()
     """The runners-up, or the further samples, where `n_best` asks for them."""
+    confidence: float = 0.0
+    """From 0 to 1: the share of its words, weighed by their rarity, that people would use too."""
+
+    @property
+    def sentence(self) -> str:
+        """The text with a capital and a full stop, as its script has them."""
+        return as_sentence(self.text)
 
 
 class Source(NamedTuple):
@@ -94,6 +103,7 @@ class Engine:
             decoders = beside.map(open_decoder, models)
             self._encoders = [open_encoder(model) for model in distinct.values()]
             self._spelling, self._workers = Spelling(models[0].vocabulary), workers
+            self._confidence = Confidence.of(models[0])
             self._decoders = list(zip(places, decoders, strict=True))
 
     @classmethod
@@ -139,9 +149,7 @@ class Engine:
     ) -> list[Caption | ImageError]:
         good = [it for it in batch if isinstance(it, Encoded)]
         found = iter(self._search(good, plan) if good else ())
-        return [
-            self._worded(next(found), it.name) if isinstance(it, Encoded) else it for it in batch
-        ]
+        return [self._worded(next(found), it) if isinstance(it, Encoded) else it for it in batch]
 
     def words_of(
         self, picture: Encoded, plan: Plan, runners_up: int = 0
@@ -151,7 +159,7 @@ class Engine:
         state = decoder.start(*(part[None] for part in picture.outputs[at]))
         vocabulary, symbols = self._spelling.vocabulary, found[0].symbols
         words = retrace(decoder.step, state, vocabulary, symbols, decoder.attends_ahead, runners_up)
-        return self._worded(found, picture.name), words
+        return self._worded(found, picture), words
 
     def _read(self, source: Source) -> dict[int, Pixels] | ImageError:
         """At each size that an encoder takes."""
@@ -174,7 +182,13 @@ class Engine:
         seeds = [it.seed for it in batch] if plan.temperature is not None else []
         return search(step, state, self._spelling, plan, seeds)
 
-    def _worded(self, found: Sequence[Hypothesis], name: str | None) -> Caption:
-        decode = self._spelling.vocabulary.decode
-        best, *others = (Caption(decode(it.symbols), it.log_probability, name) for it in found)
-        return Caption(best.text, best.score, name, tuple(others))
+    def _worded(self, found: Sequence[Hypothesis], picture: Encoded) -> Caption:
+        decode, trust = self._spelling.vocabulary.decode, mean_probability
+        if self._confidence is not None:
+            (distance,) = self._confidence.distances(picture.outputs[0][1][None])
+            trust = partial(self._confidence.in_caption, distance=float(distance))
+        best, *others = (
+            Caption(decode(it.symbols), it.log_probability, picture.name, confidence=trust(it))
+            for it in found
+        )
+        return replace(best, alternatives=tuple(others))

@@ -19,6 +19,7 @@ MANIFEST_FILE = "model.json"
 VOCABULARY_FILE = "vocabulary.json"
 DECODER_FILE = "decoder.safetensors"
 ENCODER_FILE = "encoder.safetensors"
+CONFIDENCE_FILE = "confidence.json"
 CARD_FILE = "README.md"
 ENCODER_GRAPH, START_GRAPH, STEP_GRAPH = "encoder.onnx", "start.onnx", "step.onnx"
 GRAPHS = (ENCODER_GRAPH, START_GRAPH, STEP_GRAPH)
@@ -78,10 +79,11 @@ class ModelFolder:
 
 def files_of(manifest: Manifest) -> tuple[str, ...]:
     """What a model needs to caption."""
+    always = [MANIFEST_FILE, VOCABULARY_FILE, *[CONFIDENCE_FILE] * bool(manifest.confidence)]
     if manifest.exported:
-        return MANIFEST_FILE, VOCABULARY_FILE, *GRAPHS
+        return *always, *GRAPHS
     inside = [ENCODER_FILE] if manifest.encoder.inside else []
-    return MANIFEST_FILE, VOCABULARY_FILE, DECODER_FILE, *inside, *manifest.graphs
+    return *always, DECODER_FILE, *inside, *manifest.graphs
 
 
 def is_on_the_hub(model: str | os.PathLike[str]) -> bool:

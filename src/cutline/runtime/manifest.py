@@ -8,6 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from cutline.recipe import Recipe
 
 MODEL_FORMAT, EXPORT_FORMAT = 1, 2
+EARLY_GAIN = 4
+"""What an early layer's normalised output is multiplied by, to vary as much as the last's."""
 
 
 class _Record(BaseModel):
@@ -45,6 +47,8 @@ class EncoderRecord(_Record):
     embedding: int
     grid: int
     preprocessing: Preprocessing
+    early_layer: int | None = Field(None, ge=1)
+    """The block of a DINOv2 whose output is the second half of the features' channels."""
 
     @field_validator("config")
     @classmethod
@@ -103,6 +107,8 @@ class Manifest(_Record):
     """The kept epoch's, on generated validation captions. Empty without a validation split."""
     graphs: dict[str, tuple[str, ...]]
     """For each graph's file, the safetensors keys that fill it. Empty if the export failed."""
+    confidence: Literal["calibrated", "uncalibrated"] | None = None
+    """None for a model without `confidence.json`."""
     exported: ExportRecord | None = None
 
     def to_json(self) -> str:

@@ -111,7 +111,7 @@ def rebuilt(traced: TracedEncoder, form: Form) -> bytes:
     try:
         expected = traced.filled(weights).run(["features"], probe)[0]
         head, epsilon = sizes_in(traced.graph)
-        network = Dinov2.folded(weights, record.channels // head, epsilon, record.preprocessing)
+        network = Dinov2.folded(weights, record.embedding // head, epsilon, record)
         is_the_same = error_in(int8=False) <= _LARGEST_FP32_ERROR
     except Exception as error:
         raise NotRebuiltError(traced.name) from error

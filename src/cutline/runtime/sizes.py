@@ -2,18 +2,23 @@
 
 from cutline.errors import RecipeError
 from cutline.runtime.encoder_source import EncoderSource
-from cutline.runtime.known_encoders import EncoderSize, known_encoder
-from cutline.settings import DecoderSettings
+from cutline.runtime.known_encoders import DEFAULT_ENCODER, EncoderSize, known_encoder
+from cutline.settings import DecoderSettings, EncoderSettings
 
 
-def encoder_size(name: str) -> EncoderSize:
+def encoder_size(settings: EncoderSettings) -> EncoderSize:
+    size, is_dinov2 = _size_of(settings.name)
+    return size._replace(channels=2 * size.channels) if is_dinov2 and settings.early_layer else size
+
+
+def _size_of(name: str) -> tuple[EncoderSize, bool]:
     if known := known_encoder(name):
-        return known.size
+        return known.size, known.source == DEFAULT_ENCODER
     config, _ = EncoderSource.named(name).read_config()
     if "architecture" in config and "num_features" not in config:
         raise RecipeError(f"encoder.name: the configuration of {name} doesn't give its width")
     width = int(config.get("num_features") or config.get("hidden_size", 768))
-    return EncoderSize(None, channels=width, embedding=width)
+    return EncoderSize(None, channels=width, embedding=width), "architecture" not in config
 
 
 def check_heads(settings: DecoderSettings, channels: int) -> None:
@@ -32,6 +37,11 @@ def decoder_parameters(
     check_heads(settings, channels)
     n, m, k, r = settings.hidden, settings.embedding, settings.attention, channels
     output = (n * m if n != m else 0) if settings.share_embeddings else symbols * n
+    if settings.kind == "transformer":
+        layer = 8 * n * k + (2 * n + 1) * settings.feed_forward + 7 * n
+        layers = layer * (1 if settings.share_layers else settings.layers)
+        inputs = (n + 2) * (r + embedding) + 2 * n + (n * m if n != m else 0)
+        return symbols * (m + 1) + output + inputs + layers + 2 * n
     if settings.kind == "show-tell":
         q, attention, start = 0, 0, 2 * n * (embedding + 1)
     elif settings.kind == "show-attend-tell":

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from cutline.search.plan import Plan
@@ -34,11 +35,14 @@ def allowed(spelled: Spelled, spelling: Spelling, plan: Plan) -> Mask:
 
 
 def _repeat_nothing(mask: Mask, spelled: Spelled, spelling: Spelling, plan: Plan) -> None:
-    if not (size := plan.no_repeat):
+    if not (size := plan.no_repeat) or spelled.symbols.shape[2] < size:
         return
-    for at in zip(*np.nonzero((spelled.nodes != ENDED) & (spelled.words >= size)), strict=True):
+    # Only a hypothesis whose last symbols have come before can be about to repeat itself.
+    runs = sliding_window_view(spelled.symbols, size - 1, axis=2)
+    has_come_before = (runs[:, :, :-1] == runs[:, :, -1:]).all(axis=3).any(axis=2)
+    for at in zip(*np.nonzero((spelled.nodes != ENDED) & has_come_before), strict=True):
         words, begun = spelling.vocabulary.split(spelled.symbols[at].tolist())
-        latest = words[len(words) - size + 1 :]
+        latest = words[max(0, len(words) - size + 1) :]
         banned = {
             words[first + size - 1]
             for first in range(len(words) - size + 1)

@@ -30,6 +30,7 @@ class Captioned(BaseModel):
     file_name: str | None = None
     text: str
     score: float = Field(description="The natural logarithm of the caption's probability.")
+    confidence: float = Field(description="From 0 to 1. Under 0.1, the caption is a guess.")
     alternatives: list[Alternative] | None = None
     words: list[CaptionWord] | None = None
 
@@ -62,6 +63,7 @@ def reply_to(outcome: Outcome, name: str | None) -> Captioned | Failed:
         file_name=name,
         text=caption.text,
         score=caption.score,
+        confidence=caption.confidence,
         alternatives=[Alternative(text=it.text, score=it.score) for it in caption.alternatives]
         or None,
         words=None if words is None else [_word(it) for it in words if it.text.strip()],

@@ -8,8 +8,10 @@ from pathlib import Path
 from cutline.corpus.layout import ReadOptions
 from cutline.errors import CutlineError, ModelError, cause_of
 from cutline.events import Listener, Notice, ignore
+from cutline.runtime.confidence import Confidence
 from cutline.runtime.folder import (
     CARD_FILE,
+    CONFIDENCE_FILE,
     ENCODER_GRAPH,
     MANIFEST_FILE,
     VOCABULARY_FILE,
@@ -98,6 +100,8 @@ def _files_of_export(model: ModelFolder, *, int8: bool, fast: bool, web: bool) -
         CLIENT_FILE: client_settings(manifest, model.vocabulary, record.size),
         CARD_FILE: _card(model, record),
     }
+    if confidence := Confidence.of(model):
+        texts[CONFIDENCE_FILE] = confidence.model_dump_json() + "\n"
     return graphs | {name: text.encode("utf-8") for name, text in texts.items()}
 
 

@@ -146,7 +146,7 @@ class Runner:
         return self._groups[trial.training.origin.key][0]
 
     def _test(self, trial: Trial, model: ModelFolder, captioner: CachedCaptioner) -> None:
-        corpus, plan = self._corpora[trial.corpus], Plan.settle(trial.recipe, model.vocabulary)
+        corpus, plan = self._corpora[trial.corpus], _plan_of(trial, model)
         examples, captions = captioner.caption(corpus, trial.split, plan, self._listener)
         learned = (it for name in trial.training.corpora for it in self._corpora[name].examples)
         as_learned = replace(corpus, examples=tuple(learned), own_split=True)
@@ -175,7 +175,7 @@ class Runner:
         if not (model := ModelFolder.open(self._results.run_folder(trial))).manifest.graphs:
             return
         engine = Engine.on_onnx([model], Speed(device="cpu"))
-        plan = Plan.settle(trial.recipe, model.vocabulary)
+        plan = _plan_of(trial, model)
         examples = self._corpora[trial.corpus].split(trial.split)[:_TIMED_PICTURES]
         for own in (examples[:2], examples):  # The first pictures warm it up.
             began = time.perf_counter()
@@ -185,6 +185,13 @@ class Runner:
 
     def _data_of(self, trial: Trial) -> str:
         return digest_of([self._hashes[name] for name in (*trial.training.corpora, trial.corpus)])
+
+
+def _plan_of(trial: Trial, model: ModelFolder) -> Plan:
+    """The variant's own search, over the model's, which training may have fitted to its corpus."""
+    before, asked = trial.training.recipe.flat(), trial.recipe.flat()
+    own = {key: it for key, it in asked.items() if it != before[key]}
+    return Plan.settle(model.manifest.recipe.updated(own), model.vocabulary)
 
 
 def _read(name: str, study: Study) -> Corpus:

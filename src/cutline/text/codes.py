@@ -5,7 +5,7 @@ Every code is prefix-free, so a run of symbols splits into words in one way only
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from itertools import count
+from itertools import chain, count
 
 from cutline.errors import RecipeError
 from cutline.settings import TextSettings
@@ -52,8 +52,11 @@ SIZED_BY_THE_CORPUS = ("word", "character")
 """The other codes have `base` symbols, and start and end."""
 
 
-def grown(old: Vocabulary, words: Sequence[str], text: TextSettings) -> Vocabulary:
-    """`old` with these words too. No word's code changes, and new symbols follow the old ones."""
+def grown(old: Vocabulary, words: Sequence[str], text: TextSettings, alone: int = 0) -> Vocabulary:
+    """`old` with these words too. No word's code changes, and new symbols follow the old ones.
+
+    In variable radix, the first `alone` new words get a symbol each.
+    """
     new = [word for word in words if word not in old.codes]
     codes, pieces = dict(old.codes), list(old.pieces)
     if pieces:
@@ -66,8 +69,10 @@ def grown(old: Vocabulary, words: Sequence[str], text: TextSettings) -> Vocabula
     elif text.code == "word":
         codes |= {word: (symbol,) for word, symbol in zip(new, count(old.symbols))}
     else:
-        free = free_codes(old.codes.values(), text.base, old.symbols, fixed=text.code == "radix")
-        codes |= dict(zip(new, free, strict=False))
+        is_fixed = text.code == "radix"
+        own = range(old.symbols, old.symbols + (0 if is_fixed else min(alone, len(new))))
+        free = free_codes(old.codes.values(), text.base, own.stop, is_fixed)
+        codes |= dict(zip(new, chain(zip(own), free), strict=False))
     symbols = max(old.symbols, 1 + max(map(max, codes.values())))
     return Vocabulary(codes, symbols, old.start, old.end, tuple(pieces))
 

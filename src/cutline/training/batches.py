@@ -14,7 +14,7 @@ from cutline.training.data import Sample
 # Sorting runs over this many batches at a time, so that an image meets others in each epoch.
 _BATCHES_SORTED_TOGETHER = 32
 # With `batch_size = "auto"`, a small corpus gets small batches and so enough updates to learn.
-_AUTO_UPDATES_AN_EPOCH, _AUTO_SMALLEST, _AUTO_LARGEST = 50, 8, 80
+_AUTO_UPDATES_AN_EPOCH, _AUTO_SMALLEST = 50, 8
 
 
 def plan_epoch(
@@ -22,7 +22,9 @@ def plan_epoch(
 ) -> list[list[Sample]]:
     captions = sum(len(sample.captions) for sample in samples)
     if (batch_size := stage.batch_size) == "auto":
-        batch_size = min(max(captions // _AUTO_UPDATES_AN_EPOCH, _AUTO_SMALLEST), _AUTO_LARGEST)
+        batch_size = min(
+            max(captions // _AUTO_UPDATES_AN_EPOCH, _AUTO_SMALLEST), stage.largest_batch
+        )
     images = max(1, round(batch_size * len(samples) / captions))
 
     random = np.random.default_rng([seed, epoch])

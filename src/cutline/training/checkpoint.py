@@ -15,6 +15,7 @@ from torch import Tensor
 
 from cutline.errors import ModelError, cause_of
 from cutline.recipe import STAGES, Recipe
+from cutline.runtime.confidence import Confidence
 from cutline.runtime.manifest import DataRecord, EncoderRecord, EpochRecord
 from cutline.storage import write_whole
 
@@ -52,6 +53,8 @@ class Run(BaseModel):
     """The origin's, on this run's validation pictures."""
     epochs: list[EpochRecord] = []
     best_epoch: int = 0
+    confidence: Confidence | None = None
+    """The best epoch's."""
     stage: Annotated[str, Field(pattern=f"^({'|'.join(STAGES)})$")] = "train"
     """Of the last update."""
     updates: int = 0

@@ -1,35 +1,44 @@
 """A run's recipe, from `--recipe`, `--set`, and the model or the run that it goes on from."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from cutline.corpus.model import Corpus
 from cutline.errors import RecipeError
 from cutline.recipe import STAGES, Recipe, load_recipe
+from cutline.text.words import split_words
 from cutline.training.checkpoint import Run
+from cutline.training.request import Request
 from cutline.training.schedule import epochs_of, next_stage
 
 # A trained model's weights and codes mean nothing under other values of these.
 _FIXED_BY_WEIGHTS = (
     "encoder.name", "encoder.weights", "encoder.image_size", "encoder.margin", "encoder.grid",
+    "encoder.early_layer",
     "text.code", "text.base", "text.digits", "text.lowercase", "text.lemmatise", "text.language",
     "decoder.kind", "decoder.hidden", "decoder.embedding", "decoder.attention", "decoder.heads",
-    "decoder.projection", "decoder.start", "decoder.share_embeddings",
+    "decoder.projection", "decoder.start", "decoder.share_embeddings", "decoder.layers",
+    "decoder.share_layers", "decoder.feed_forward",
 )  # fmt: skip
 _MAY_CHANGE_ON_RESUME = (
     "train.precision", "train.tensorboard",
     *(f"{stage}.{key}" for stage in STAGES for key in ("epochs", "patience", "accumulate")),
 )  # fmt: skip
+_COMICS_OWN = ("decoder.projection", "decoder.start")
+_EPOCHS_OF_ONE_CAPTION, _FEWEST_EPOCHS, _MOST_EPOCHS = 200, 4, 30
+_SAMPLED_CAPTIONS = 5000
 
 
 def is_fixed_by_weights(key: str) -> bool:
     return key in _FIXED_BY_WEIGHTS or key.startswith("decoder.options.")
 
 
-def choose_recipe(
-    name: str | None, settings: Mapping[str, object], origin: Recipe | None, earlier: Run | None
-) -> Recipe:
+def choose_recipe(request: Request, origin: Recipe | None, earlier: Run | None) -> Recipe:
     """`origin` is the recipe of the model that `--from` names."""
-    named = load_recipe(name or "default")
+    name, settings = request.recipe, request.settings
+    named = load_recipe(name_of(request))
+    if name is None and origin is not None:
+        named = named.updated({"train.epochs": _epochs_to_adapt(request.corpora)})
     if earlier is not None and name is None:
         recipe = earlier.recipe.updated(settings)
     elif origin is not None:
@@ -38,6 +47,8 @@ def choose_recipe(
         recipe = named.updated(settings)
     if origin is None and list(recipe.stages()) == ["self_critical"]:
         raise RecipeError("train.epochs: self-critical training needs epochs before it, or --from")
+    if "search.no_repeat" not in settings and _usually_repeats(request.corpora, recipe):
+        recipe = recipe.updated({"search.no_repeat": 0})
     kind = recipe.decoder.kind
     if recipe.decoder.is_imported and kind not in (
         named.decoder.kind,
@@ -48,6 +59,39 @@ def choose_recipe(
             f"cutline import code. If you trust it, add --set decoder.kind={kind}"
         )
     return recipe
+
+
+def idle_keys(recipe: Recipe, settings: Mapping[str, object]) -> list[str]:
+    """Those that were set, though they are COMIC's and the decoder is not."""
+    return [key for key in _COMICS_OWN if key in settings and recipe.decoder.kind != "comic"]
+
+
+def name_of(request: Request) -> str:
+    return request.recipe or ("default" if request.origin is None else "adapt")
+
+
+def _epochs_to_adapt(corpora: Sequence[Corpus]) -> int:
+    """A smaller corpus is gone through more often, but not so often as to learn it by heart."""
+    captions = max(1, len(_captions_in(corpora)))
+    return max(_FEWEST_EPOCHS, min(round(_EPOCHS_OF_ONE_CAPTION / captions**0.5), _MOST_EPOCHS))
+
+
+def _usually_repeats(corpora: Sequence[Corpus], recipe: Recipe) -> bool:
+    """As captions of one pattern do: "a red disc beside a red cross" must stay sayable."""
+    if not (size := recipe.search.no_repeat) or recipe.search.usual_repeats == 1:
+        return False
+    captions, repeating = _captions_in(corpora), 0
+    sample = captions[:: 1 + len(captions) // _SAMPLED_CAPTIONS]
+    for words in map(split_words, sample):
+        runs = [tuple(words[at : at + size]) for at in range(len(words) - size + 1)]
+        repeating += len(set(runs)) < len(runs)
+    return repeating > recipe.search.usual_repeats * len(sample)
+
+
+def _captions_in(corpora: Sequence[Corpus]) -> list[str]:
+    examples = [it for corpus in corpora for it in corpus.examples]
+    learned = [it for it in examples if it.split == "train"] or examples
+    return [text for it in learned for text in it.captions]
 
 
 def _from_model(

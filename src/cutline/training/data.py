@@ -78,7 +78,9 @@ class TrainingData:
             digest.update(b"\n")
         return digest.hexdigest()
 
-    def vocabulary(self, text: TextSettings, known: Vocabulary | None) -> Vocabulary:
+    def vocabulary(
+        self, text: TextSettings, known: Vocabulary | None, new_symbols: int = 0
+    ) -> Vocabulary:
         """A new one, or `known` grown by the words that it lacks."""
         words_of = word_splitter(text)
         counts = Counter(
@@ -88,7 +90,7 @@ class TrainingData:
             raise DataError("the training captions hold no words, only punctuation")
         kept = kept_words(counts, text)
         if known is not None:
-            return grown(known, list(kept), text)
+            return grown(known, list(kept), text, new_symbols)
         if not any(can_begin(word) and word != UNKNOWN for word in kept):
             raise RecipeError(
                 f"text.min_count: no word occurs {text.min_count} times; set it to auto"

@@ -36,7 +36,7 @@ class FeatureCache:
     def __init__(self, encoder: EncoderRecord, precision: str = "float32") -> None:
         self.encoder, self.precision = encoder, precision
         identity = encoder.model_dump_json(
-            include={"sha256", "grid", "preprocessing"}, exclude_none=True
+            include={"sha256", "grid", "preprocessing", "early_layer"}, exclude_none=True
         )
         identity += {"float32": "", "int8": f"int8/{REBUILT_VERSION}"}.get(precision, precision)
         digest = hashlib.sha256(identity.encode()).hexdigest()[:16]

@@ -68,6 +68,15 @@ class Features:
     def to_validate_on(self, keys: Sequence[bytes]) -> tuple[Tensor, Tensor]:
         return self._of([View(key) for key in keys], self._is_frozen)
 
+    def has_cached(self, keys: Sequence[bytes]) -> bool:
+        return self._is_frozen and all(key in self._cache for key in keys)
+
+    @torch.no_grad()
+    def embeddings(self, keys: Sequence[bytes]) -> Array:
+        if self.has_cached(keys):
+            return self._cache.read(keys)[1]
+        return self._encoding.live([View(key) for key in keys])[1].float().cpu().numpy()
+
     def _of(self, views: Sequence[View], are_cached: bool) -> tuple[Tensor, Tensor]:
         if are_cached:
             stored = self._cache.read([view.cache_key for view in views])

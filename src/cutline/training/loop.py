@@ -21,7 +21,7 @@ from cutline.training.logs import Log, opened_log
 from cutline.training.schedule import best_of, epochs_of, learning_rate, next_stage
 from cutline.training.signals import holding_signals
 from cutline.training.updates import Updater
-from cutline.training.validation import Validator
+from cutline.training.validation import FEWEST_TO_CALIBRATE, Validator
 from cutline.training.weights import Tensors, Weights
 
 _CHECKPOINT_SECONDS = 60
@@ -61,6 +61,7 @@ class Trainer:
     def fit(self) -> None:
         run = self.run
         self._save()
+        self._say_what_validation_lacks()
         with opened_log(self.folder, run, writes=self.group.leads) as log:
             if run.origin is not None and not run.updates and self.validator.keys:
                 self._score_the_start(log)
@@ -72,6 +73,19 @@ class Trainer:
                 if len(epochs_of(stage, run.epochs)) < (own := run.recipe.stages()[stage]).epochs:
                     self.listener(Notice(f"Stopping early: none better in {own.patience} epochs"))
         self._warn_if_no_better()
+
+    def _say_what_validation_lacks(self) -> None:
+        count, follows = len(self.validator.keys), []
+        if not count:
+            self.listener(
+                Notice("too few validation pictures to score: the last epoch is kept", True)
+            )
+        elif not self._trusts_validation():
+            follows.append("their scores are too noisy to choose by, so the last epoch is kept")
+        if count < FEWEST_TO_CALIBRATE:
+            follows.append("confidence is uncalibrated")
+        if follows:
+            self.listener(Notice(f"With {count:,} validation pictures, {', and '.join(follows)}"))
 
     def _warn_if_no_better(self) -> None:
         run, name = self.run, self.run.recipe.train.keep_by
@@ -171,8 +185,10 @@ class Trainer:
         )
         run.epochs.append(epoch)
         run.batch_losses, run.seconds = [], 0.0
-        if is_best := best_of(run.epochs, run.recipe) is epoch:
+        if is_best := not self._trusts_validation() or best_of(run.epochs, run.recipe) is epoch:
             run.best_epoch, self._best = epoch.epoch, self.weights.to_keep()
+            if self.group.leads:
+                run.confidence = self.validator.confidence([it.key for it in self.samples])
         figures = {"loss": epoch.loss, "seconds": epoch.seconds} | scores
         log.note("epoch", stage, epoch.epoch, figures, self.validator.latest)
         with holding_signals():
@@ -182,7 +198,14 @@ class Trainer:
         title = "Epoch" if stage == "train" else f"{_TITLES[stage]} epoch"
         counted = f"{len(epochs_of(stage, run.epochs))}/{run.recipe.stages()[stage].epochs}"
         line = f"{title} {counted}: {_loss(stage, epoch.loss)}{_shown(scores)}"
-        self.listener(Notice(line + (", the best so far" if is_best and scores else "")))
+        is_chosen = is_best and scores and self._trusts_validation()
+        self.listener(Notice(line + (", the best so far" if is_chosen else "")))
+
+    def _trusts_validation(self) -> bool:
+        """Whoever asks for patience has chosen to."""
+        recipe = self.run.recipe
+        is_asked_to = any(stage.patience for stage in recipe.stages().values())
+        return is_asked_to or len(self.validator.keys) >= recipe.train.min_validation
 
     def _save(self) -> None:
         if self.group.leads:

@@ -15,8 +15,9 @@ from cutline.networks.decoder import Decoder
 from cutline.networks.encoders import Encoder
 from cutline.networks.pooling import GridPool
 from cutline.recipe import load_recipe
-from cutline.runtime.folder import ModelFolder
+from cutline.runtime.folder import CONFIDENCE_FILE, ModelFolder
 from cutline.runtime.manifest import DataRecord, EncoderRecord, Manifest, TrainingRecord
+from cutline.storage import write_whole
 from cutline.text.vocabulary import Vocabulary
 from cutline.training.checkpoint import Run
 from cutline.training.choosing import is_fixed_by_weights
@@ -76,7 +77,10 @@ class Publisher:
             ),
             scores=run.epochs[run.best_epoch - 1].scores,
             graphs={name: graph.weights for name, graph in self.graphs.items()},
+            confidence=run.confidence.kind if run.confidence else None,
         )
+        if run.confidence is not None:
+            write_whole(self.folder / CONFIDENCE_FILE, run.confidence.model_dump_json() + "\n")
         write_model(self.folder, manifest, self.vocabulary, *self.weights.apart(best), self.graphs)
 
 

@@ -73,7 +73,10 @@ class SelfCritical:
         else:
             found = self._search(part, plan)
             rewards = self._rewards(part, found)
-            baselines = self._rewards(part, self._search(part, self._greedy))
+            if self._settings.method == "beam":
+                baselines = self._rewards(part, self._search(part, self._greedy))
+            else:
+                baselines = [own.mean() for own in rewards]
         return found, rewards, [a - b for a, b in zip(rewards, baselines, strict=True)]
 
     def _search(self, part: Part, plan: Plan) -> list[list[Hypothesis]]:

@@ -20,7 +20,7 @@ from cutline.text.counting import word_splitter
 from cutline.text.vocabulary import Vocabulary
 from cutline.training.adapting import origin_of, start_from
 from cutline.training.checkpoint import Origin, Run
-from cutline.training.choosing import check_resumable, choose_recipe
+from cutline.training.choosing import check_resumable, choose_recipe, idle_keys, name_of
 from cutline.training.data import TrainingData
 from cutline.training.destination import claimed
 from cutline.training.encoding import Encoding, frozen_precision
@@ -66,9 +66,12 @@ class _Session:
         self._request, self._earlier = request, earlier
         self._group, self._listener = group, listener
         self._origin, inherited = _origin(request, earlier)
-        self._recipe = recipe = choose_recipe(request.recipe, request.settings, inherited, earlier)
+        self._recipe = recipe = choose_recipe(request, inherited, earlier)
         if earlier is not None:
             check_resumable(earlier, recipe, request.folder)
+        for key in idle_keys(recipe, request.settings):
+            said = f"{key} does nothing for a {recipe.decoder.kind}; --recipe comic-dinov2 has it"
+            listener(Notice(said, warning=True))
         check_loggable(recipe)
         self._words_of = word_splitter(recipe.text)
         self._hardware = Hardware.detect(recipe.train.precision, device)
@@ -111,8 +114,6 @@ class _Session:
         features = Features(encoding, cache, pool, recipe.train.augment, hardware, group)
         weights = Weights(decoder.to(hardware.device), encoder, self._tuned)
         validator = Validator(data.validation, features, spelling, recipe, group)
-        if not validator.keys:
-            listener(Notice("too few validation pictures to score: the last epoch is kept", True))
 
         def updater_for(stage: str) -> Updater:
             objective: Objective = (
@@ -187,8 +188,9 @@ class _Session:
             embedding.load_state_dict(self._group.from_leader(started))
 
     def _new_run(self, data: TrainingData) -> Run:
-        name, model = self._request.recipe, self._request.origin
-        vocabulary = data.vocabulary(self._recipe.text, model.vocabulary if model else None)
+        name, model = name_of(self._request), self._request.origin
+        known = model.vocabulary if model else None
+        vocabulary = data.vocabulary(self._recipe.text, known, self._recipe.embeddings.new_symbols)
         return Run(
             recipe=self._recipe,
             recipe_name=name if name in built_in_recipes() else "default",

@@ -19,7 +19,7 @@ from cutline.training.feature_cache import FeatureCache
 from cutline.training.features import Features
 from cutline.training.group import Group
 from cutline.training.hardware import Hardware, within_usable_cores
-from cutline.training.validation import captions_of
+from cutline.training.validation import best_hypotheses
 
 
 class CachedCaptioner:
@@ -51,5 +51,6 @@ class CachedCaptioner:
         pool = pool_for(self._recipe, record)
         features = Features(encoding, cache, pool, "none", hardware, Group())
         features.freeze(record.sha256, [], keys, listener)
-        said = captions_of(keys, self._decoder, features, self._spelling, plan, "Testing", listener)
-        return part.examples, said
+        spelling = self._spelling
+        found = best_hypotheses(keys, self._decoder, features, spelling, plan, "Testing", listener)
+        return part.examples, [spelling.vocabulary.decode(it.symbols) for it in found]

@@ -17,9 +17,7 @@ from cutline.training.features import Features
 from cutline.training.group import Group
 from cutline.training.hardware import Hardware
 from cutline.training.objective import Objective, Part
-
-ENCODER_PREFIX = "encoder:"
-"""Marks the encoder's among the names of a stage's parameters."""
+from cutline.training.optimisers import optimisers_for
 
 _SCALER = "loss-scale"
 
@@ -40,16 +38,7 @@ class Updater:
         self._parameters, self._objective, self._features = parameters, objective, features
         self._settings, self._group = recipe.train, group
         self._passes = recipe.stages()[stage].accumulate
-        slower = recipe.fine_tune.encoder_learning_rate / recipe.fine_tune.learning_rate
-        groups = [
-            {"params": own, "pace": slower if of_encoder else 1.0}
-            for of_encoder in (False, True)
-            if (own := [it for key, it in parameters.items() if _of_encoder(key) == of_encoder])
-        ]
-        # Adam adds weight_decay · θ to the gradient, and the gradient of λ‖θ‖² is 2λθ.
-        self._optimiser = torch.optim.Adam(
-            groups, eps=recipe.train.adam_epsilon, weight_decay=2 * recipe.train.l2, fused=True
-        )
+        self._optimisers = optimisers_for(parameters, recipe, hardware)
         self._scaler = hardware.loss_scaler()
         self._run: nn.Module = _Parameters(parameters)
         if group.size > 1:
@@ -62,7 +51,7 @@ class Updater:
         """This process's share of the loss. It is no number if the update had to be left out."""
         group, reported = self._group, 0.0
         count = min(self._passes, -(-len(batch) // group.size)) * group.size
-        self._optimiser.zero_grad()
+        self._run.zero_grad()
         for number in range(group.rank, count, group.size):
             is_last = number + group.size >= count
             waits = isinstance(self._run, DistributedDataParallel) and not is_last
@@ -71,15 +60,17 @@ class Updater:
                 torch.autograd.backward(self._scaler.scale(loss))
             reported += share
 
-        self._scaler.unscale_(self._optimiser)
+        for optimiser in self._optimisers:
+            self._scaler.unscale_(optimiser)
         limit = self._settings.clip_norm or math.inf
         norm = float(torch.nn.utils.clip_grad_norm_(self._parameters.values(), limit))
         # In float16 an overflow is routine: the scaler skips the step, and lowers its scale.
         if not math.isfinite(norm) and not self._scaler.is_enabled():
             return math.nan
-        for own in self._optimiser.param_groups:
-            own["lr"] = rate * own["pace"]
-        self._scaler.step(self._optimiser)
+        for optimiser in self._optimisers:
+            for own in optimiser.param_groups:
+                own["lr"] = rate * own["pace"]
+            self._scaler.step(optimiser)
         self._scaler.update()
         return reported
 
@@ -87,20 +78,23 @@ class Updater:
         tensors = {
             f"{key}/{part}": tensor
             for key, parameter in self._parameters.items()
-            for part, tensor in self._optimiser.state.get(parameter, {}).items()
+            for optimiser in self._optimisers
+            for part, tensor in optimiser.state.get(parameter, {}).items()
         }
         if scaler := self._scaler.state_dict():
             tensors[_SCALER] = torch.tensor([scaler["scale"], scaler["_growth_tracker"]])
         return tensors
 
     def restore(self, tensors: Mapping[str, Tensor]) -> None:
-        state: dict[int, dict[str, Tensor]] = {}
-        number_of = {key: n for n, key in enumerate(sorted(self._parameters, key=_of_encoder))}
+        stored: dict[int, dict[str, Tensor]] = {}
         for name, tensor in tensors.items():
             key, _, part = name.rpartition("/")
-            if key in number_of:
-                state.setdefault(number_of[key], {})[part] = tensor
-        self._optimiser.load_state_dict({**self._optimiser.state_dict(), "state": state})
+            if key in self._parameters:
+                stored.setdefault(id(self._parameters[key]), {})[part] = tensor
+        for optimiser in self._optimisers:
+            own = [id(it) for group in optimiser.param_groups for it in group["params"]]
+            state = {number: stored[it] for number, it in enumerate(own) if it in stored}
+            optimiser.load_state_dict({**optimiser.state_dict(), "state": state})
         if _SCALER in tensors and self._scaler.is_enabled():
             scale, growth = tensors[_SCALER].tolist()
             resumed = {"scale": scale, "_growth_tracker": int(growth)}
@@ -128,10 +122,6 @@ class _Parameters(nn.Module):
 
     def forward(self, compute: Callable[[], tuple[Tensor, float]]) -> tuple[Tensor, float]:
         return compute()
-
-
-def _of_encoder(key: str) -> bool:
-    return key.startswith(ENCODER_PREFIX)
 
 
 def _mixed(numbers: Sequence[int]) -> int:

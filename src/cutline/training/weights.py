@@ -12,7 +12,7 @@ from cutline.networks.decoder import Decoder
 from cutline.networks.encoders import Encoder, digest_of
 from cutline.networks.pooling import GridPool
 from cutline.recipe import Recipe
-from cutline.training.updates import ENCODER_PREFIX
+from cutline.training.optimisers import ENCODER_PREFIX
 
 Tensors = dict[str, Tensor]
 

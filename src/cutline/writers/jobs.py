@@ -11,6 +11,7 @@ from cutline.corpus.model import Corpus, ImageId
 from cutline.errors import CutlineError, DataError, cause_of
 from cutline.runtime.engine import Caption, Engine, Source
 from cutline.search.plan import Plan
+from cutline.text.sentences import as_sentence
 from cutline.writers.journal import Journal
 from cutline.writers.rows import Row
 from cutline.writers.sidecars import Sidecars
@@ -22,6 +23,9 @@ class Job:
     """It is told whether there is just one picture."""
     plan: Plan
     prefix: str
+    sentences: bool
+    min_confidence: float
+    on_unsure: Callable[[Caption], None]
     on_error: Callable[[CutlineError], None]
     on_picture: Callable[[], None]
     """Called for each picture that is dealt with, whichever way."""
@@ -30,6 +34,8 @@ class Job:
     """Captioned by an earlier run of this job."""
     kept: int = 0
     """Left alone, because they have text already."""
+    unsure: int = 0
+    """Left without a caption, for its low confidence."""
     _targets: set[str] = field(default_factory=set)
 
     def rows(self, pictures: Iterable[str]) -> Iterator[Row]:
@@ -41,12 +47,15 @@ class Job:
             if not isinstance(caption, Caption):
                 self._failed(caption)
                 continue
-            self.captioned += 1
             self.on_picture()
-            others = tuple((self.prefix + it.text, it.score) for it in caption.alternatives)
-            yield Row(
-                str(caption.file_name), self.prefix + caption.text, caption.score, None, others
-            )
+            if (confidence := round(caption.confidence, 3)) < self.min_confidence:
+                self.unsure += 1
+                self.on_unsure(caption)
+                continue
+            self.captioned += 1
+            others = tuple((self._text(it), it.score) for it in caption.alternatives)
+            name = str(caption.file_name)
+            yield Row(name, self._text(caption), caption.score, None, others, confidence)
 
     def journalled_rows(self, pictures: list[str], journal: Journal) -> Iterator[Row]:
         """All the work is done before this returns; the rows are then read back, in order."""
@@ -81,6 +90,10 @@ class Job:
             else:
                 self.kept += 1
                 self.on_picture()
+
+    def _text(self, caption: Caption) -> str:
+        plain = self.prefix + caption.text
+        return as_sentence(caption.text, self.prefix) if self.sentences else plain
 
     def _unfinished(self, pictures: Iterable[str], journal: Journal) -> Iterator[str]:
         for path in pictures:

@@ -6,7 +6,7 @@ counts only while its picture keeps its size and its time of change.
 
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -21,7 +21,7 @@ _KIND = "cutline-journal"
 class Journal:
     def __init__(self, file: BinaryIO, path: Path, job: Mapping[str, object]) -> None:
         self._file = file
-        self._rows: dict[str, tuple[str, str, float, Sequence[tuple[str, float]]]] = {}
+        self._rows: dict[str, tuple[str, Row]] = {}
         header = _line({"kind": _KIND, "format": JOURNAL_FORMAT, "job": job})
         file.seek(0)
         first, whole = file.readline(), 0
@@ -44,15 +44,17 @@ class Journal:
     def noted(self, picture: str) -> Row | None:
         """The result, even if the picture has changed since."""
         row = self._rows.get(os.path.abspath(picture))
-        return Row(picture, row[1], row[2], alternatives=row[3]) if row else None
+        return row[1]._replace(file_name=picture) if row else None
 
     def forget(self, picture: str) -> None:
         self._rows.pop(os.path.abspath(picture), None)
 
     def note(self, row: Row) -> None:
         path = os.path.abspath(row.file_name)
-        self._rows[path] = _stamp(path), row.text, row.score, row.alternatives
-        self._file.write(_line([path, *self._rows[path]]))
+        self._rows[path] = (stamp := _stamp(path)), row
+        self._file.write(
+            _line([path, stamp, row.text, row.score, row.alternatives, row.confidence])
+        )
         self._file.flush()
 
     def _read_rows(self) -> int:
@@ -60,10 +62,10 @@ class Journal:
         size = 0
         for line in self._file:
             try:
-                path, stamp, text, score, others = json.loads(line if line.endswith(b"\n") else b"")
+                path, stamp, text, score, *more = json.loads(line if line.endswith(b"\n") else b"")
+                self._rows[path] = stamp, Row(path, text, score, None, *more)
             except (ValueError, TypeError):
                 break
-            self._rows[path] = stamp, text, score, others
             size += len(line)
         return size
 

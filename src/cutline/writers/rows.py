@@ -22,6 +22,8 @@ class Row(NamedTuple):
     score: float
     image_id: ImageId | None = None
     alternatives: Sequence[tuple[str, float]] = ()
+    confidence: float | None = None
+    """Of the first caption."""
 
     def captions(self) -> list[tuple[str, float]]:
         return [(self.text, self.score), *self.alternatives]
@@ -51,18 +53,20 @@ def _text(rows: Iterable[Row]) -> Iterator[str]:
 def _jsonl(rows: Iterable[Row]) -> Iterator[str]:
     for row in rows:
         best, *others = ({"text": text, "score": round(it, 4)} for text, it in row.captions())
-        extra = {"alternatives": others} if others else {}
+        extra: dict[str, object] = {} if row.confidence is None else {"confidence": row.confidence}
+        extra |= {"alternatives": others} if others else {}
         yield _json({"file_name": row.file_name, **best, **extra}) + "\n"
 
 
-def _csv(rows: Iterable[Row]) -> Iterator[str]:
-    yield "file_name,text,score\n"
+def csv_lines(rows: Iterable[Row], with_confidence: bool = False) -> Iterator[str]:
+    """The last column is on request, since programs may count on there being three."""
+    yield f"file_name,text,score{',confidence' * with_confidence}\n"
     for row in rows:
         for text, score in row.captions():
             line = io.StringIO()
             # Its own line ending is "\r\n", so it quotes a cell that holds either character.
             cells = [guard_cell(row.file_name), guard_cell(text), round(score, 4)]
-            csv.writer(line).writerow(cells)
+            csv.writer(line).writerow(cells + [row.confidence] * with_confidence)
             yield line.getvalue().removesuffix("\r\n") + "\n"
 
 
@@ -79,7 +83,7 @@ def _coco(rows: Iterable[Row]) -> Iterator[str]:
 ROW_FORMATS = {
     "text": RowFormat(".txt", _text),
     "jsonl": RowFormat(".jsonl", _jsonl),
-    "csv": RowFormat(".csv", _csv),
+    "csv": RowFormat(".csv", csv_lines),
     "coco": RowFormat(".json", _coco),
 }
 

@@ -9,6 +9,7 @@ from typing import Literal, Protocol
 from cutline.errors import DataError
 from cutline.folders import has_picture_suffix
 from cutline.storage import written_aside
+from cutline.text.sentences import as_sentence
 from cutline.textfiles import evident_encoding, numbered_lines
 
 Existing = Literal["skip", "overwrite", "append"]
@@ -62,12 +63,16 @@ class TextSidecars:
                 raise DataError(f"{path}: not UTF-8, so the caption can't be added to it") from None
             # Whichever old encoding it is, this keeps its bytes, and ASCII fits in it.
             held, encoding = before.decode("latin-1"), "latin-1"
-        if text in (line.strip() for _, line in numbered_lines(held)):
-            return  # Appended by an earlier run.
+        if _bare(text) in (_bare(line) for _, line in numbered_lines(held)):
+            return  # Appended by an earlier run, as a sentence or not.
         ending = "\r\n" if "\r\n" in held else "\n"
         if held and not held.endswith("\n"):
             held += ending
         replace_sidecar(path, (held + text + ending).encode(encoding))
+
+
+def _bare(line: str) -> str:
+    return as_sentence(line.strip()).casefold()
 
 
 def _content(path: Path) -> bytes:

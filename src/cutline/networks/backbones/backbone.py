@@ -16,6 +16,7 @@ Colour = tuple[float, float, float]
 class Backbone(nn.Module, ABC):
     mean: Colour = (0.485, 0.456, 0.406)
     std: Colour = (0.229, 0.224, 0.225)
+    early_layer: int | None = None
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()

@@ -11,15 +11,21 @@ from torch import Tensor, nn
 from cutline.errors import ModelError, RecipeError, cause_of
 from cutline.networks.backbones.backbone import Backbone
 from cutline.networks.quietly import quiet_transformers
+from cutline.runtime.manifest import EARLY_GAIN
+from cutline.settings import EncoderSettings
 
 
 class Dinov2(Backbone):
     def __init__(
-        self, config: dict[str, Any], size: int, tensors: Mapping[str, Tensor], path: Path
+        self,
+        config: dict[str, Any],
+        asked: EncoderSettings,
+        tensors: Mapping[str, Tensor],
+        path: Path,
     ) -> None:
         from transformers import Dinov2Config, Dinov2Model
 
-        settings = Dinov2Config(**config)
+        settings, size = Dinov2Config(**config), asked.image_size
         if size % settings.patch_size:
             raise RecipeError(
                 f"encoder.image_size: {size} is not a multiple of the encoder's "
@@ -36,10 +42,18 @@ class Dinov2(Backbone):
         if missing := report["missing_keys"]:
             raise ModelError(f"{path}: {len(missing)} of the encoder's tensors are missing")
         super().__init__(network)
+        self.early_layer = min(asked.early_layer, settings.num_hidden_layers) or None
+        self._epsilon = settings.layer_norm_eps
 
     def forward(self, normalised: Tensor) -> tuple[Tensor, Tensor]:
-        tokens = self.network(normalised).last_hidden_state
-        return tokens[:, 1:], tokens[:, 0]
+        if self.early_layer is None:
+            tokens = self.network(normalised).last_hidden_state
+            return tokens[:, 1:], tokens[:, 0]
+        # DINOv2 was taught to overlook colour, and its early blocks still see it.
+        outputs = self.network(normalised, output_hidden_states=True)
+        tokens, early = outputs.last_hidden_state, outputs.hidden_states[self.early_layer]
+        early = nn.functional.layer_norm(early, (early.shape[-1],), eps=self._epsilon)
+        return torch.cat([tokens, EARLY_GAIN * early], dim=-1)[:, 1:], tokens[:, 0]
 
     def stages(self) -> list[list[nn.Parameter]]:
         """The patch embedding, then each block; the last norm goes with the last block."""

@@ -52,22 +52,28 @@ def build_graph(
     padded = graph.node("Pad", floats, np.array([0, 1, 0, 0, 0, 0]))
     positions = network.positions_at(side, smoothed=fast)[seen] + network.embed.bias
     first_tokens = Linear(network.embed.weight, np.vstack([network.class_token, positions]))
-    tokens = graph.linear(padded, first_tokens, int8=False)
+    layers = [graph.linear(padded, first_tokens, int8=False)]
     for block in network.blocks:
-        tokens = _block(graph, tokens, block, network, int8)
+        layers.append(_block(graph, layers[-1], block, network, int8))
 
-    normalised = graph.norm(tokens, network)
     cells = np.zeros((1 + grid**2, 1 + len(seen)), np.float32)
     cells[0, 0], cells[1:, 1:] = 1, _areas(side, grid) @ np.eye(len(seen))[nearest]
-    pooled = normalised if side == grid and not fast else graph.node("MatMul", cells, normalised)
-    both = graph.linear(pooled, network.output, int8=False)
-    graph.node("Slice", both, *map(np.array, ([1], [1 + grid**2], [1])), output="features")
-    graph.node("Gather", both, np.array(0), axis=1, output="embedding")
+
+    def pooled(tokens: str) -> str:
+        normalised = graph.norm(tokens, network)
+        return normalised if side == grid and not fast else graph.node("MatMul", cells, normalised)
+
+    outputs = [graph.linear(pooled(layers[-1]), network.output, int8=False)]
+    if network.early_layer:
+        outputs += [graph.node("MatMul", pooled(layers[network.early_layer]), network.early_output)]
+    joined = graph.node("Concat", *outputs, axis=2)
+    graph.node("Slice", joined, *map(np.array, ([1], [1 + grid**2], [1])), output="features")
+    graph.node("Gather", outputs[0], np.array(0), axis=1, output="embedding")
     images, channels = 1 if int8 else "images", len(network.class_token)
     return graph.serialised(
         "dinov2" + INT8_MARK * int8,
         [images, size, size, 3],
-        [images, grid**2, channels],
+        [images, grid**2, channels * len(outputs)],
         [images, channels],
     )
 

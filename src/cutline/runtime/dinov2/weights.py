@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cutline.runtime.manifest import Preprocessing
+from cutline.runtime.manifest import EARLY_GAIN, EncoderRecord
 
 Floats = NDArray[np.float32]
 
@@ -58,14 +58,16 @@ class Dinov2:
     """(side, side, channels), at the size that it was pretrained on."""
     blocks: list[Block]
     output: Linear
-    """Back from the rotated channels."""
+    """The last norm's weights, and the way back from the rotated channels."""
+    early_output: Floats
+    early_layer: int | None
 
     @classmethod
     def folded(
-        cls, tensors: Mapping[str, Floats], heads: int, epsilon: float, pixels: Preprocessing
+        cls, tensors: Mapping[str, Floats], heads: int, epsilon: float, record: EncoderRecord
     ) -> "Dinov2":
         """Raises KeyError if these aren't a DINOv2's tensors."""
-        find = partial(_find, tensors)
+        find, pixels = partial(_find, tensors), record.preprocessing
         kernel = find("projection.weight")
         channels, _, patch, _ = kernel.shape
         turn = _rotation_that_keeps_means(channels)
@@ -105,6 +107,8 @@ class Dinov2:
             positions=(positions[1:] @ turn).reshape(side, side, channels),
             blocks=[block(rf"layer\.{number}\.") for number in sorted(numbers)],
             output=after_norm("layernorm"),
+            early_output=EARLY_GAIN * turn.T,
+            early_layer=record.early_layer,
         )
 
     def positions_at(self, side: int, smoothed: bool) -> Floats:

@@ -44,7 +44,7 @@ async function caption(file) {
   try {
     const found = await (await backend)(file);
     await result.show(file, found);
-    say(`${file.name}: ${found.text}`);
+    say(`${file.name}: ${found.text}${result.doubt && `. ${result.doubt}`}`);
   } catch (error) {
     result.fail(error.message);
     say(`${file.name} couldn't be captioned: ${error.message}`);

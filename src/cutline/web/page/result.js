@@ -2,6 +2,7 @@
 
 const LONGEST_SIDE = 960;
 const SHADE_SIDE = 96;
+const LOW_CONFIDENCE = 0.1;
 const DARKEST = 215;
 const PLACES = [
   ["top left", "top", "top right"],
@@ -27,7 +28,9 @@ export class Result {
     this.#drop(".picture, .words, .where, .copy");
   }
 
-  async show(file, { text, words }) {
+  async show(file, { text, confidence, words }) {
+    this.doubt = confidence < LOW_CONFIDENCE ? this.part(".doubt").textContent : "";
+    this.part(".doubt").hidden = !this.doubt;
     Object.assign(this.part(".caption"), { textContent: text, lang: language });
     this.part(".copy").onclick = () => this.#copy(text);
     // A server reads some formats that a browser can't draw.

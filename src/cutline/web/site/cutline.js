@@ -2,7 +2,7 @@
 //
 //   import { Captioner } from "./site/cutline.js";
 //   const captioner = await Captioner.load();
-//   const { text, score, words } = await captioner.caption(fileOrImageOrCanvas);
+//   const { text, score, confidence, words } = await captioner.caption(fileOrImageOrCanvas);
 
 import * as ort from "./onnxruntime.js";
 
@@ -15,6 +15,7 @@ export class Captioner {
   #sessions;
   #settings;
   #spelling;
+  #trust;
   #turn = Promise.resolve();
 
   /** `folder` is the export's address. `onProgress` gets the bytes loaded, and the total. */
@@ -38,10 +39,11 @@ export class Captioner {
     }
     captioner.#settings = settings;
     captioner.#spelling = spellingOf(vocabulary, settings);
+    captioner.#trust = "confidence.json" in sizes ? await json("confidence.json") : null;
     return captioner;
   }
 
-  /** Gives `text`, its log-probability `score`, and `words`, each with `text`, `probability` and `attention`. */
+  /** Gives `text`, its log-probability `score`, `confidence`, and `words`: `text`, `probability`, `attention`. */
   caption(picture, { beam = this.#settings.beam } = {}) {
     const result = this.#turn.then(() => this.#caption(picture, beam)); // A session runs one thing at a time.
     this.#turn = result.catch(() => {});
@@ -53,9 +55,12 @@ export class Captioner {
     const [encoder, start, step] = this.#sessions;
     const { size } = this.#settings;
     const pixels = new ort.Tensor("uint8", await pixelsOf(picture, size), [1, size, size, 3]);
-    const state = await start.run(await encoder.run({ pixels }));
+    const encoded = await encoder.run({ pixels });
+    const state = await start.run(encoded);
     const best = await search(step, { ...state }, this.#spelling, { ...this.#settings, beam });
-    return { text: joined(best.words, this.#settings), score: best.total, words: wordsOf(best, "context" in state) };
+    const confidence = confidenceIn(best, encoded.embedding.data, this.#trust);
+    const words = wordsOf(best, "context" in state);
+    return { text: joined(best.words, this.#settings), score: best.total, confidence, words };
   }
 }
 
@@ -209,6 +214,24 @@ function rowsOf(tensor, rows) {
   const data = new tensor.data.constructor(rows.length * length);
   rows.forEach((row, at) => data.set(rowOf(tensor, row), at * length));
   return new ort.Tensor(tensor.type, data, [1, rows.length, ...tensor.dims.slice(2)]);
+}
+
+// Confidence
+
+function confidenceIn({ total, steps }, embedding, trust) {
+  const probability = Math.exp(total / (1 + steps.length));
+  if (!trust) return probability;
+  const sigmoid = (x) => 1 / (1 + Math.exp(-x));
+  const dot = (a, b) => a.reduce((sum, value, at) => sum + value * b[at], 0);
+  const prototypes = Int8Array.from(atob(trust.prototypes), (it) => it.charCodeAt(0));
+  let distance = Infinity;
+  for (let first = 0; first < prototypes.length; first += trust.channels) {
+    const row = prototypes.subarray(first, first + trust.channels);
+    distance = Math.min(distance, 1 - dot(row, embedding) / Math.sqrt(dot(row, row) * dot(embedding, embedding)));
+  }
+  const evidence = [1, probability, Math.log(1 + steps.length), distance];
+  const familiar = sigmoid((trust.edge - distance) / trust.softness);
+  return familiar * (trust.weights ? sigmoid(dot(trust.weights, evidence)) : probability);
 }
 
 // Words
