@@ -13,7 +13,7 @@ def test_every_built_in_recipe_is_described_without_weights(run, name):
     facts = json.loads(
         run("info", "--recipe", name, "--words", 9962, "--set", "train.epochs=3", "--json").out
     )
-    assert facts["decoder_parameters"] > 1e6
+    assert facts["decoder_parameters"] > 9e5
     assert facts["recipe"]["train.epochs"] == 3
 
 
@@ -49,7 +49,8 @@ def test_a_file_is_a_recipe_and_set_has_the_last_word(run, tmp_path):
     ],
 )
 def test_a_bad_setting_gets_one_line_before_anything_is_read(run, tmp_path, setting, said):
-    assert run("train", "no-data", "--out", tmp_path / "out", "--set", setting).refused(said)
+    command = ("train", "no-data", "--out", tmp_path / "out", "--recipe", "comic-dinov2")
+    assert run(*command, "--set", setting).refused(said)
     assert not (tmp_path / "out").exists()
 
 

@@ -52,7 +52,7 @@ def test_an_ensemble_is_between_its_members_and_is_named_in_the_signature(
 ):
     other = shutil.copytree(model, tmp_path / "other")
     weights = load_file(model / "decoder.safetensors")
-    flattened = {key: torch.mul(weights[key], 0.5) for key in ("output.weight", "output.bias")}
+    flattened = {key: torch.mul(weights[key], 0.5) for key in ("norm.weight", "norm.bias")}
     save_file(weights | flattened, other / "decoder.safetensors")
     path = next(iter(photos))
     together = pickle.loads(pickle.dumps(cutline.Captioner.load([model, other]))).caption(path)

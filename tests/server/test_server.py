@@ -61,7 +61,8 @@ def test_pictures_come_as_bytes_a_form_or_base64(client, pictures, model):
     contents, texts = map(list, zip(*pictures, strict=True))
     (own,) = client.post("/caption", content=contents[0]).json()["captions"]
     expected = cutline.caption(contents[0], model)
-    assert own == {"text": texts[0], "score": pytest.approx(expected.score, abs=1e-4)}
+    figures = {it: pytest.approx(getattr(expected, it), abs=1e-4) for it in ("score", "confidence")}
+    assert own == {"text": texts[0], **figures}
     files = [("files", (f"<{number}>é.png", it)) for number, it in enumerate(contents)]
     rows = client.post("/caption", files=files).json()["captions"]
     assert [it["text"] for it in rows] == texts
@@ -97,7 +98,12 @@ def test_under_32_clients_each_reply_is_its_own_pictures(client, model, tmp_path
         replies = list(clients.map(lambda it: client.post("/caption", content=it), sent))
     assert {reply.status_code for reply in replies[1::2]} == {422}
     assert [reply.json()["captions"] for reply in replies[::2]] == [
-        [{"text": it.text, "score": pytest.approx(it.score, abs=1e-5)}] for it in expected
+        [
+            pytest.approx(
+                {key: getattr(it, key) for key in ("text", "score", "confidence")}, abs=1e-5
+            )
+        ]
+        for it in expected
     ]
 
 

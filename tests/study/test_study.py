@@ -224,5 +224,6 @@ def test_each_shipped_study_plans_and_runs_at_toy_size(path, toy, tiny, monkeypa
 
 
 def test_the_findings_are_those_of_the_committed_results():
-    script = runpy.run_path(STUDIES / "findings.py")
-    assert script["page"](script["entries"]()) == script["PAGE"].read_text(encoding="utf-8")
+    findings, search = runpy.run_path(STUDIES / "pages.py")["pages"]().items()
+    for path, text in (findings, search):
+        assert text == path.read_text(encoding="utf-8")

@@ -46,10 +46,11 @@ def test_known_words_keep_their_codes_and_skill_and_new_ones_are_learned(model, 
 
 @pytest.mark.usefixtures("graphs_made_once")
 def test_a_self_critical_stage_raises_a_weak_models_cider(shapes, tiny, tmp_path):
-    settings = tiny | {"train.epochs": 2}
+    settings = tiny | {"train.epochs": 2, "train.learning_rate": 5e-3}
     weak = cutline.train(shapes, tmp_path / "weak", recipe="comic-dinov2", settings=settings)
     settings = {"train.epochs": 0, "self_critical.epochs": 3, "self_critical.batch_size": 12}
-    settings |= {"self_critical.learning_rate": 3e-3, "self_critical.method": "sample"}
+    settings |= {"self_critical.learning_rate": 1e-3, "self_critical.method": "sample"}
+    settings |= {"train.precision": "float32", "self_critical.warmup": 0.0}
     better = cutline.train(shapes, tmp_path / "run", from_model=weak, settings=settings)
     start = json.loads((better.model / "metrics.jsonl").read_text().splitlines()[0])
     assert (start["event"], start["cider"]) == ("start", pytest.approx(weak.scores["cider"]))
@@ -74,3 +75,24 @@ def test_it_resumes_without_the_model_that_it_started_from(run, model, shapes, t
 def test_what_the_weights_depend_on_cannot_change(run, model, shapes, tmp_path, setting):
     ran = run("train", shapes, "--out", tmp_path / "run", "--from", model, "--set", setting)
     assert ran.refused(setting.partition("=")[0], "--from")
+
+
+def test_a_small_corpus_sets_its_own_epochs_and_its_new_words_get_a_symbol_each(model, tmp_path):
+    data = drawn_corpus(tmp_path / "data", 63, lambda texts: list(map(renamed, texts)))
+    run = cutline.train(data, tmp_path / "run", from_model=model).model
+    training = cutline.info(run)["training"]
+    assert training["best_epoch"] == len(training["epochs"]) > 20
+    assert "--recipe adapt --from model" in training["command"]
+    assert [len(codes_of(run)[it]) for it in ("crimson", "plus", "sign")] == [1, 1, 1]
+    assert cutline.caption(data / "006.png", run).text == "a crimson plus sign"
+
+
+@pytest.mark.usefixtures("graphs_made_once")
+@pytest.mark.parametrize(("times", "no_repeat"), [(1, 2), (2, 0)])
+def test_repeats_are_allowed_where_the_captions_have_them(tiny, tmp_path, times, no_repeat):
+    data = drawn_corpus(
+        tmp_path / "data", 27, lambda texts: [" ".join([it] * times) for it in texts]
+    )
+    settings = {key: it for key, it in tiny.items() if key != "search.no_repeat"}
+    run = cutline.train(data, tmp_path / "run", settings=settings | {"train.epochs": 1})
+    assert cutline.info(run)["recipe"]["search.no_repeat"] == no_repeat

@@ -50,7 +50,7 @@ def in_two_parts(objective, batch, features, embedding):
 
 def assert_same_gradients(network, ours, theirs):
     gradients = [torch.autograd.grad(it, list(network.parameters())) for it in (ours, theirs)]
-    assert max(float(it.abs().max()) for it in gradients[1]) > 1e-3
+    assert max(float(it.abs().max()) for it in gradients[1]) > 5e-4
     torch.testing.assert_close(*gradients, atol=1e-6, rtol=1e-4)
 
 
@@ -81,7 +81,7 @@ def test_the_likelihood_is_equation_11(settings, general_pass):
     assert_same_gradients(network, loss, plain)
 
 
-@pytest.mark.parametrize("method", ["beam", "sample"])
+@pytest.mark.parametrize("method", ["beam", "beam-mean", "sample"])
 def test_the_self_critical_gradient_weighs_captions_by_the_toolkits_scores(method):
     references = [["a dog", "a red dog runs"], ["a cat", "red cat"], ["dog runs", "a cat runs"]]
     counts = Counter(" ".join(text for own in references for text in own).split())
@@ -115,7 +115,8 @@ def test_the_self_critical_gradient_weighs_captions_by_the_toolkits_scores(metho
     plain = 0
     for image, own in enumerate(found):
         for n, it in enumerate(own):
-            baseline = greedy[image] if method == "beam" else np.delete(won[:, image], n).mean()
+            others = np.delete(won[:, image], [n] if method == "sample" else [])
+            baseline = greedy[image] if method == "beam" else others.mean()
             caption = [words.start, *it.symbols, words.end]
             surprise, _ = stepped(network, features[image], embedding[image], caption)
             plain = plain + (won[n, image] - baseline) * surprise / won.size

@@ -181,3 +181,12 @@ def test_training_leaves_the_callers_random_numbers_alone(shapes, tiny, tmp_path
     state = torch.get_rng_state()
     cutline.train(shapes, tmp_path / "run", settings=tiny | {"train.epochs": 1})
     assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_a_finished_run_goes_back_to_a_stage_that_is_given_more_epochs(run, shapes, tiny, tmp_path):
+    command = ("train", shapes, "--out", tmp_path / "run")
+    assert run(*command, *flags(tiny | {"train.epochs": 2, "self_critical.epochs": 1})).status == 0
+    assert run(*command, "--resume", "--set", "train.epochs=1").refused("already past that stage")
+    assert run(*command, "--resume", "--set", "train.epochs=3").status == 0
+    stages = [it["stage"] for it in cutline.info(tmp_path / "run")["training"]["epochs"]]
+    assert stages == ["train", "train", "self_critical", "train"]

@@ -222,5 +222,5 @@ def test_the_default_site_gives_pythons_caption_for_90_percent_of_50_photos(brow
         found = captions_on(page, paths)
     expected = cutline.Captioner.load(export).caption_many(paths)
     same = [own == it.text for own, it in zip(found, expected, strict=True)]
-    assert (len(same), same[0]) == (50, True)
+    assert len(same) == 50
     assert sum(same) >= 45

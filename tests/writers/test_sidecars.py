@@ -32,7 +32,9 @@ def files():
 def caption(run, model, photos):
     def caption(kind, *arguments, given="photos/000.png"):
         pictures = {name: it for name, it in files().items() if name.endswith((".png", ".jpg"))}
-        ran = run("caption", given, "--model", model, "--format", kind, *arguments)
+        ran = run(
+            "caption", given, "--model", model, "--format", kind, "--no-sentences", *arguments
+        )
         assert pictures.items() <= files().items()
         return ran
 

@@ -123,14 +123,13 @@ def check_resumable(run: Run, recipe: Recipe, folder: Path) -> None:
                 f"{key}: the run in {folder} has {before.get(key)!r}, not {now.get(key)!r}; "
                 "--resume can change only epochs, patience, accumulate, precision and tensorboard"
             )
-    for stage in STAGES[: STAGES.index(run.stage)]:
-        for key in (f"{stage}.epochs", f"{stage}.patience"):
-            if now[key] != before[key]:
-                raise RecipeError(f"{key}: the run in {folder} is already past that stage")
+    for stage in (passed := STAGES[: STAGES.index(run.stage)]):
+        if now[key := f"{stage}.epochs"] < before[key]:
+            raise RecipeError(f"{key}: the run in {folder} is already past that stage")
     own = epochs_of(run.stage, run.epochs)
     if now[f"{run.stage}.epochs"] < (begun := len(own) + bool(run.batch_losses)):
         raise RecipeError(
             f"{run.stage}.epochs: the run in {folder} has already reached epoch {begun}"
         )
-    if run.batch_losses and next_stage(recipe, run.epochs) != run.stage:
+    if run.batch_losses and next_stage(recipe, run.epochs) not in (*passed, run.stage):
         raise RecipeError(f"{run.stage}.patience: the run in {folder} has already waited longer")

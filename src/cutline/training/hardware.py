@@ -53,15 +53,17 @@ def within_usable_cores() -> Iterator[None]:
 
 
 def operations_a_second(device: str) -> float:
-    """In a large float32 matrix product."""
+    """In a large matrix product, in the precision that training would take."""
     chosen = device_named(device)
+    dtype = getattr(torch, Hardware.detect("auto", chosen).precision)
     size, times = 768 if chosen.type == "cpu" else 4096, []
-    matrix = torch.ones(size, size, device=chosen)
+    matrix = torch.ones(size, size, device=chosen, dtype=dtype)
     for _ in range(5):
         began = time.perf_counter()
         float((matrix @ matrix)[0, 0])
         times.append(time.perf_counter() - began)
-    return 2 * size**3 / min(times)
+    # All the rest of a step is no faster in half precision, so about half of its gain is lost.
+    return 2 * size**3 / min(times) / (1 if dtype == torch.float32 else 2)
 
 
 def _cpu_has_bfloat16() -> bool:

@@ -106,7 +106,10 @@ class Trainer:
         self.listener(Notice(f"Before training{_shown(scores).replace(',', ':', 1)}"))
 
     def _begin(self, stage: str) -> Updater:
-        is_under_way = bool(self.run.batch_losses or epochs_of(stage, self.run.epochs))
+        run = self.run
+        if stage != run.stage:  # It may be an earlier one, which was given more epochs.
+            run.batch_losses, run.seconds = [], 0.0
+        is_under_way = stage == run.stage and bool(run.batch_losses or epochs_of(stage, run.epochs))
         if self._best and not is_under_way:
             self.weights.load(self._best)
         if stage == "fine_tune":
