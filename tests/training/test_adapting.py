@@ -47,14 +47,15 @@ def test_known_words_keep_their_codes_and_skill_and_new_ones_are_learned(model, 
 @pytest.mark.usefixtures("graphs_made_once")
 def test_a_self_critical_stage_raises_a_weak_models_cider(shapes, tiny, tmp_path):
     settings = tiny | {"train.epochs": 2, "train.learning_rate": 5e-3}
-    weak = cutline.train(shapes, tmp_path / "weak", recipe="comic-dinov2", settings=settings)
-    settings = {"train.epochs": 0, "self_critical.epochs": 3, "self_critical.batch_size": 12}
-    settings |= {"self_critical.learning_rate": 1e-3, "self_critical.method": "sample"}
+    weak = cutline.train(shapes, tmp_path / "weak", settings=settings)
+    settings = {"train.epochs": 0, "self_critical.epochs": 5, "self_critical.batch_size": 12}
+    settings |= {"self_critical.learning_rate": 3e-3}
     settings |= {"train.precision": "float32", "self_critical.warmup": 0.0}
     better = cutline.train(shapes, tmp_path / "run", from_model=weak, settings=settings)
     start = json.loads((better.model / "metrics.jsonl").read_text().splitlines()[0])
     assert (start["event"], start["cider"]) == ("start", pytest.approx(weak.scores["cider"]))
-    assert better.scores["cider"] > 1.1 * weak.scores["cider"]
+    before, after = (cutline.evaluate(shapes, it, split="all").scores for it in (weak, better))
+    assert after["cider"] > 1.1 * before["cider"]
 
 
 @pytest.mark.usefixtures("graphs_made_once")
