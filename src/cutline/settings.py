@@ -8,6 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 from cutline.limits import MAX_BEAM
 
 BUILT_IN_DECODERS = ("comic", "transformer", "show-tell", "show-attend-tell")
+# Decoders pool smaller grids from this one, so one feature cache serves all of them.
+SHARED_GRID = 8
 
 _CLASS_PATH = re.compile(r"\w+(\.\w+)*:\w+")
 
@@ -32,8 +34,14 @@ class EncoderSettings(Section):
     weights: str = ""
     image_size: Annotated[int, Field(ge=1, le=4096)] = 224
     margin: Annotated[int, Field(ge=0, le=1024)] = 0
-    grid: _Count | Literal["full"] = 8
+    grid: _Count | Literal["full", "auto"] = 8
     early_layer: _CountOrNone = 0
+
+    def side_of_grid(self, own: int) -> int:
+        """For an encoder whose own grid has this side."""
+        if isinstance(self.grid, int):
+            return self.grid
+        return own if self.grid == "full" else min(own, SHARED_GRID)
 
 
 class TextSettings(Section):

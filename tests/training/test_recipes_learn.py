@@ -62,6 +62,7 @@ def test_the_default_recipe(model, unseen):
                 "text.code": "character",
                 "decoder.layers": 2,
                 "decoder.share_layers": True,
+                "encoder.grid": "auto",
                 "train.epochs": 10,
             },
         ),

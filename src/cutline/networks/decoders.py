@@ -75,7 +75,7 @@ def search_with(
 
 
 def _side(recipe: Recipe, encoder: EncoderRecord) -> int:
-    return encoder.grid if recipe.encoder.grid == "full" else recipe.encoder.grid
+    return encoder.grid if isinstance(recipe.encoder.grid, str) else recipe.encoder.grid
 
 
 def _imported(path: str) -> type[Decoder]:

@@ -18,11 +18,8 @@ from cutline.networks.encoders import Encoder, digest_of
 from cutline.runtime.encoder_source import WEIGHTS_FILE, EncoderSource, weights_of
 from cutline.runtime.known_encoders import DEFAULT_ENCODER, GOOGLENET, known_encoder
 from cutline.runtime.manifest import EncoderRecord, Preprocessing
-from cutline.settings import EncoderSettings
+from cutline.settings import SHARED_GRID, EncoderSettings
 from cutline.storage import sha256_of
-
-# Decoders pool smaller grids from this one, so one feature cache serves all of them.
-_SHARED_GRID = 8
 
 
 def load_encoder(settings: EncoderSettings, will_change: bool = False) -> Encoder:
@@ -85,7 +82,7 @@ def _built(
         backbone = GoogLeNet() if config is None else TimmModel(config, size)
         backbone.load(tensors, weights)
     side, channels, embedding = _probe(backbone.eval(), settings)
-    grid = side if settings.grid == "full" else settings.grid
+    grid = settings.side_of_grid(side)
     if grid > side:
         raise RecipeError(f"encoder.grid: {grid} is finer than the encoder's own {side}")
 
@@ -100,7 +97,7 @@ def _built(
         parameters=sum(parameter.numel() for parameter in backbone.parameters()),
         channels=channels,
         embedding=embedding,
-        grid=min(side, max(grid, _SHARED_GRID)),
+        grid=min(side, max(grid, SHARED_GRID)),
         preprocessing=Preprocessing(
             size=size + settings.margin,
             crop=size if settings.margin else None,

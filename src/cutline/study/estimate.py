@@ -75,7 +75,7 @@ def _operations(recipe: Recipe, captions: Sequence[str]) -> tuple[float, float]:
         weights = decoder_parameters(recipe.decoder, symbols, *encoder.size[1:])
     except CutlineError:
         weights = None
-    side = size // encoder.stride if recipe.encoder.grid == "full" else recipe.encoder.grid
+    side = recipe.encoder.side_of_grid(size // encoder.stride)
     attention = _ATTENTION_OPERATIONS * side**2 * recipe.decoder.attention / 3
     step = 2 * (weights or 12 * recipe.decoder.hidden**2) + attention
     return encoder.gigaflops * 1e9 * (size / 224) ** 2, steps * step

@@ -39,7 +39,8 @@ def choose_recipe(request: Request, origin: Recipe | None, earlier: Run | None) 
     named = load_recipe(name_of(request))
     if name is None and origin is not None:
         named = named.updated({"train.epochs": _epochs_to_adapt(request.corpora)})
-    if earlier is not None and name is None:
+    # What `default` names may change with a release, and a run keeps what it began with.
+    if earlier is not None and (name is None or name == earlier.recipe_name == "default"):
         recipe = earlier.recipe.updated(settings)
     elif origin is not None:
         recipe = _from_model(origin, named, name is not None, settings)
