@@ -213,9 +213,8 @@ def test_words_in_any_script_are_joined_as_python_joins_them_and_stay_text(brows
 
 @needs_real_data
 def test_the_default_site_gives_pythons_caption_for_90_percent_of_50_photos(browser, tmp_path):
-    """With --fast, for time's sake. The browser's benchmark counts the same without it."""
     with skipping_without_the_hub():
-        export = cutline.export_model("default", tmp_path / "site", web=True, int8=True, fast=True)
+        export = cutline.export_model("default", tmp_path / "site", web=True, int8=True)
     first, *others = sorted((DATA / "coco-sample" / "images").iterdir())
     paths = [as_a_phone_stores_it(first, tmp_path / "phone.jpg", 6), *others]
     with static_server(export.model) as server, visiting(browser, server.url) as page:
