@@ -24,6 +24,8 @@ def visiting(browser, url, expected_errors=(), **options):
     faults = []
 
     def on_console(message):
+        if message.location["url"].endswith("/favicon.ico"):
+            return  # The browser asks for it by itself, on a test server's own listing.
         if message.type == "error" and not any(it in message.text for it in expected_errors):
             faults.append(message.text)
 
@@ -35,7 +37,7 @@ def visiting(browser, url, expected_errors=(), **options):
         page.on("dialog", lambda it: faults.append(it.message) or it.dismiss())
         page.goto(url)
         yield page
-    assert faults == []
+    assert faults == [], faults
 
 
 def accessibility_faults(page):

@@ -113,13 +113,13 @@ def test_fast_is_within_1e_3_of_transformers_on_fewer_patches(encoders, monkeypa
     tokens = network.embeddings(centre.permute(0, 3, 1, 2))[
         :, [0, *(1 + 10 * y + x for y, x in seen)]
     ]
-    for layer in network.encoder.layer:
-        tokens = layer(tokens)
-    tokens = network.layernorm(tokens)
+    early = network.encoder.layer[0](tokens)
+    last = network.layernorm(network.encoder.layer[1](early))
+    tokens = torch.cat([last, 4 * torch.nn.functional.layer_norm(early, [96], eps=1e-6)], dim=-1)
     grid = tokens[:, [1 + seen.index(min(seen, key=partial(math.dist, it))) for it in places]]
     fine = grid.mT.unflatten(2, (10, 10)).repeat_interleave(8, 2).repeat_interleave(8, 3)
     features = torch.nn.functional.avg_pool2d(fine, 10).flatten(2).mT
-    assert error_of(encoder.encode(small), (features, tokens[:, 0])) < 1e-3
+    assert error_of(encoder.encode(small), (features, last[:, 0])) < 1e-3
 
 
 def test_an_encoder_that_only_looks_like_dinov2_runs_as_it_was_traced(tmp_path):

@@ -107,6 +107,6 @@ def test_the_log_and_tensorboard_hold_the_runs_figures(unbroken):
     assert len(board.Scalars("update/loss")) == lines[-1]["updates"] // loop._UPDATES_A_LOG_LINE
 
 
-def test_a_stage_that_is_over_cannot_be_lengthened(run, shapes, unbroken):
-    ran = run("train", shapes, "--out", unbroken, "--resume", "--set", "train.epochs=3")
+def test_a_stage_that_is_over_cannot_be_shortened(run, shapes, unbroken):
+    ran = run("train", shapes, "--out", unbroken, "--resume", "--set", "train.epochs=1")
     assert ran.refused("train.epochs", "already past")

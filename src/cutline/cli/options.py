@@ -24,7 +24,7 @@ Beam = Annotated[
 PrecisionFlag = Annotated[
     Precision, Option("--precision", help="The encoder's. auto is the fastest on this machine.")
 ]
-Fast = Annotated[bool, Option("--fast", help="Several times as fast, for slightly worse captions.")]
+Fast = Annotated[bool, Option("--fast", help="Several times as fast, for worse captions.")]
 DeviceFlag = Annotated[
     Device, Option("--device", help="Where the encoder runs. auto takes CUDA if it is installed.")
 ]
