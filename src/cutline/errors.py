@@ -48,6 +48,8 @@ def cause_of(error: BaseException) -> str:
     """Another library's error, as one line to put behind a file's name."""
     if isinstance(error, OSError) and error.strerror:
         return error.strerror[0].lower() + error.strerror[1:]
+    if isinstance(error, MemoryError):
+        return "there is not enough memory"
     lines = str(error).strip().splitlines()
     return lines[0] if lines else type(error).__name__
 

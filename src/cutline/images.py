@@ -1,6 +1,7 @@
 """The one image loader: training and captioning get the same pixels from the same picture."""
 
 import io
+import math
 import os
 import re
 from contextlib import suppress
@@ -13,8 +14,11 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 
 from cutline.errors import ImageError, TooManyPixelsError, cause_of
+from cutline.limits import MAX_FILE_BYTES, MAX_JPEG_PIXELS, MAX_SIDE
+from cutline.storage import check_size, read_rest
 
 ImageInput = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
 Pixels = NDArray[np.uint8]
@@ -70,14 +74,18 @@ def _load(image: ImageInput, size: int, name: str | None, most_pixels: int | Non
         if isinstance(image, np.ndarray):
             return _plain(_from_array(image))
         if isinstance(image, bytes):
+            check_size(len(image), MAX_FILE_BYTES)
             return _decode(io.BytesIO(image), size, most_pixels)
         if isinstance(image, str | os.PathLike):
             with Path(image).open("rb") as file:
-                return _decode(file, size, most_pixels)
+                check_size(os.fstat(file.fileno()).st_size, MAX_FILE_BYTES)
+                whole = file if file.seekable() else io.BytesIO(read_rest(file, MAX_FILE_BYTES))
+                return _decode(whole, size, most_pixels)
     except Image.DecompressionBombError as error:
-        limit = min(filter(None, (most_pixels, 2 * (Image.MAX_IMAGE_PIXELS or 0))), default=0)
-        cause = f"larger than the limit of {limit / 1e6:.3g} megapixels"
-        raise TooManyPixelsError(f"{name}: {cause}") from error
+        limit = min(filter(None, (most_pixels, _pillows_limit())), default=0)
+        raise TooManyPixelsError(f"{name}: {_over(limit)}") from error
+    except TooManyPixelsError as error:
+        raise TooManyPixelsError(f"{name}: {error}") from None
     except FileNotFoundError as error:
         cause = "a broken link" if os.path.islink(name) else "no such file or folder"
         raise ImageError(f"{name}: {cause}") from error
@@ -118,9 +126,20 @@ def looks_like_a_picture(path: str) -> bool:
 
 
 def open_picture(file: BinaryIO) -> ImageFile.ImageFile:
+    with suppress(SyntaxError, OSError):  # Not through `open`, whose limit is for decoding whole.
+        return JpegImageFile(file)
     with suppress(UnidentifiedImageError):  # Importing every other reader takes as long as a photo.
         return Image.open(file, formats=_COMMONEST_FORMATS)
     return Image.open(file, formats=_formats())
+
+
+def _pillows_limit() -> int:
+    """A program may have changed it, or lifted it, which is 0 here."""
+    return int(2 * (Image.MAX_IMAGE_PIXELS or 0))
+
+
+def _over(limit: int) -> str:
+    return f"larger than the limit of {limit / 1e6:.3g} megapixels"
 
 
 @cache
@@ -138,8 +157,11 @@ def _decode(file: BinaryIO, size: int, most_pixels: int | None) -> Image.Image:
         file.seek(0)
         raise ValueError(_what_instead(file.read(256))) from None
     with image:
-        if most_pixels and image.width * image.height > most_pixels:
-            raise Image.DecompressionBombError
+        own = _pillows_limit() and max(_pillows_limit(), MAX_JPEG_PIXELS)
+        if 0 < (limit := min(filter(None, (most_pixels, own)), default=0)) < math.prod(image.size):
+            raise TooManyPixelsError(_over(limit))
+        if max(image.size) > MAX_SIDE:  # The resize's table of weights would take gigabytes.
+            raise TooManyPixelsError(f"a side is longer than the limit of {MAX_SIDE:,} pixels")
         enough = round(size * _DRAFT_MARGIN)
         image.draft(None, (enough, enough))
         return _plain(image)

@@ -2,14 +2,14 @@
 
 import difflib
 import os
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import ValidationError, model_validator
 
-from cutline.errors import RecipeError, cause_of
+from cutline.documents import read_toml
+from cutline.errors import RecipeError
 from cutline.settings import (
     DecoderSettings,
     EmbeddingSettings,
@@ -96,7 +96,7 @@ def load_recipe(recipe: str | os.PathLike[str]) -> Recipe:
 def _find(recipe: str | os.PathLike[str], beside: Path, origin: str) -> Path:
     names = built_in_recipes()
     path = _BUILT_IN / f"{recipe}.toml" if recipe in names else beside / recipe
-    if not path.is_file():
+    if not os.path.isfile(path):
         raise RecipeError(
             f"{origin}{recipe}: no such recipe or file; the recipes are {', '.join(names)}"
         )
@@ -106,15 +106,7 @@ def _find(recipe: str | os.PathLike[str], beside: Path, origin: str) -> Path:
 def _read(path: Path, extending: tuple[Path, ...]) -> dict[str, Any]:
     if path.resolve() in extending:
         raise RecipeError(f"{path}: extends itself")
-    try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise RecipeError(f"{path}: not a TOML file in UTF-8: {cause_of(error)}") from error
-    if isinstance(table.get("format"), int) and table["format"] != RECIPE_FORMAT:
-        raise RecipeError(
-            f"{path}: recipe format {table['format']!r}, but this cutline reads format "
-            f"{RECIPE_FORMAT}; upgrade cutline"
-        )
+    table = read_toml(path, "recipe", RECIPE_FORMAT)
     if "extends" not in table:
         return table
     parent = _find(str(table.pop("extends")), path.parent, origin=f"{path}: extends ")

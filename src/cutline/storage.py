@@ -1,14 +1,22 @@
-"""Files that are whole or absent, and the place where caches live."""
+"""Files that are read within a limit, and written whole or not at all; and where caches live."""
 
+import errno
 import hashlib
 import os
 import re
+import shutil
+import sys
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 _ASIDE = re.compile(r"\.cutline-[0-9a-f]{12}\.part")
+_CHUNK_BYTES = 1 << 20
+_ABANDONED_SECONDS = 3600
+_WINDOWS_WAITS = (0.01, 0.05, 0.2, 0.5, 1, 2)
 
 
 def cache_root() -> Path:
@@ -19,31 +27,92 @@ def cache_root() -> Path:
     return user_cache_path("cutline", appauthor=False)
 
 
+def cache_folder(*names: str) -> Path:
+    """Made if need be, and cleared of what killed processes left half written there."""
+    (folder := cache_root().joinpath(*names)).mkdir(parents=True, exist_ok=True)
+    for leftover in leftovers_in(folder):
+        with suppress(OSError):  # A young one may be another process's work in hand.
+            if time.time() - leftover.stat().st_mtime > _ABANDONED_SECONDS:
+                leftover.unlink()
+    return folder
+
+
+def check_size(size: int, most: int) -> None:
+    """An OSError, so that whoever names a file that can't be read names this one too."""
+    if size > most:
+        raise OSError(errno.EFBIG, f"larger than the limit of {most / 1e6:,.0f} MB")
+
+
+def read_within(path: Path, most: int) -> bytes:
+    with naming(path), path.open("rb") as file:
+        return read_rest(file, most)
+
+
+def read_rest(file: BinaryIO, most: int) -> bytes:
+    check_size(size := os.fstat(file.fileno()).st_size, most)
+    chunks = [file.read(size)]
+    while chunk := file.read(_CHUNK_BYTES):  # A pipe or a device doesn't say how long it is.
+        check_size(size := size + len(chunk), most)
+        chunks.append(chunk)
+    return b"".join(chunks)
+
+
 @contextmanager
-def written_aside(path: Path) -> Iterator[Path]:
-    """Yield a name beside `path`; what is written there replaces `path` once it is on disk."""
-    aside = path.with_name(f".cutline-{uuid.uuid4().hex[:12]}.part")
+def naming(path: Path | str) -> Iterator[None]:
+    """A failed write, as to a full disk, names no file; and a temporary name would mean nothing."""
     try:
-        yield aside
-        with aside.open("rb+") as file:
-            os.fsync(file.fileno())
-        aside.replace(path)
+        yield
     except OSError as error:
-        if error.filename is None or os.fspath(error.filename) == str(aside):
-            error.filename = str(path)  # The user has never heard of the temporary name.
+        if error.filename is None or _ASIDE.search(str(error.filename)):
+            error.strerror = error.strerror or str(error)
+            error.filename = str(path)
         raise
+
+
+def aside_in(folder: Path, owner: str | None = None) -> Path:
+    """A hidden name. An `owner` always gets the same, so it writes over what its last run left."""
+    tag = uuid.uuid4().hex if owner is None else hashlib.sha256(os.fsencode(owner)).hexdigest()
+    return folder / f".cutline-{tag[:12]}.part"
+
+
+@contextmanager
+def written_aside(path: Path, owner: str | None = None) -> Iterator[Path]:
+    """Yield a name beside `path`; what is written there replaces `path` once it is on disk.
+
+    Only the holder of a lock may give an `owner`.
+    """
+    aside = aside_in(path.parent, owner)
+    try:
+        with naming(path):
+            if os.path.lexists(aside):
+                aside.unlink()
+            yield aside
+            with aside.open("rb+") as file:
+                os.fsync(file.fileno())
+            with suppress(OSError):  # A private file stays private.
+                shutil.copymode(path, aside)
+            replace(aside, path)
     finally:
-        if os.path.lexists(aside):
+        with suppress(OSError):
             aside.unlink()
 
 
-def is_leftover(path: Path) -> bool:
-    """Whether `path` is what a killed `written_aside` left behind."""
-    return _ASIDE.fullmatch(path.name) is not None
+def replace(source: Path, target: Path) -> None:
+    """Windows refuses while the target is open, as it briefly is in a reader or a virus scanner."""
+    for seconds in _WINDOWS_WAITS if sys.platform == "win32" else ():
+        with suppress(PermissionError):
+            return os.replace(source, target)
+        time.sleep(seconds)
+    return os.replace(source, target)
 
 
-def write_whole(path: Path, content: bytes | str) -> None:
-    with written_aside(path) as aside:
+def leftovers_in(folder: Path) -> list[Path]:
+    """What is being written aside there, or was when its writer was killed."""
+    return [path for path in folder.glob(".cutline-*.part") if _ASIDE.fullmatch(path.name)]
+
+
+def write_whole(path: Path, content: bytes | str, owner: str | None = None) -> None:
+    with written_aside(path, owner) as aside:
         aside.write_bytes(content.encode("utf-8") if isinstance(content, str) else content)
 
 

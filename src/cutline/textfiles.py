@@ -1,13 +1,13 @@
 """Reading users' text files, in the encodings that editors and spreadsheets save them in."""
 
 import codecs
-import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from cutline.errors import DataError, cause_of
+from cutline.limits import MAX_FILE_BYTES
+from cutline.storage import read_within
 
 _HEAD_BYTES = 1 << 16
 _MARKS = (
@@ -23,8 +23,11 @@ _SIGN_INSIDE_A_WORD = re.compile(rb"[\xb3\xb9\xbe\xa5][a-z\xe0-\xff]|[a-z][\xbf\
 _UTF8_LETTER = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}")
 
 
-def read_text(path: Path, encoding: str | None = None) -> str:
-    return decode_text(_read(path), path, encoding)
+def read_text(path: Path, encoding: str | None = None, most: int = MAX_FILE_BYTES) -> str:
+    try:
+        return decode_text(read_within(path, most), path, encoding)
+    except (OSError, MemoryError) as error:
+        raise DataError(f"{path}: {cause_of(error)}") from error
 
 
 def decode_text(content: bytes, path: Path | str, encoding: str | None = None) -> str:
@@ -46,10 +49,13 @@ def decode_text(content: bytes, path: Path | str, encoding: str | None = None) -
 
 def read_head(path: Path, encoding: str | None = None) -> str:
     """The start of a file, well enough decoded to tell what it is."""
-    content = _read(path, _HEAD_BYTES)
     try:
+        with path.open("rb") as file:
+            content = file.read(_HEAD_BYTES)
         return content.decode(encoding or evident_encoding(content), "replace").lstrip("\ufeff")
-    except LookupError as error:
+    except OSError as error:
+        raise DataError(f"{path}: {cause_of(error)}") from error
+    except (LookupError, UnicodeError) as error:  # Some of Python's codecs are not for files.
         raise DataError(f"--encoding: no encoding is called {encoding!r}") from error
 
 
@@ -59,38 +65,6 @@ def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(text.split(ending), start=1):
         if line.strip():
             yield number, line.rstrip("\r")
-
-
-class _AllPairs(dict[str, Any]):
-    """A JSON object whose `items` keeps a key that is repeated, where `json` keeps the last."""
-
-    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
-        super().__init__(pairs)
-        self._pairs = pairs
-
-    def items(self) -> Any:
-        return self._pairs
-
-
-def read_json(
-    path: Path, encoding: str | None = None, reduce: Callable[[dict[str, Any]], Any] | None = None
-) -> Any:
-    """`reduce` sees each object as it is parsed, so that a large file's bulk need not be kept."""
-    hook: dict[str, Any] = {"object_hook": reduce} if reduce else {"object_pairs_hook": _AllPairs}
-    try:
-        return json.loads(read_text(path, encoding), strict=False, **hook)
-    except json.JSONDecodeError as error:
-        raise DataError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from error
-    except (RecursionError, ValueError) as error:
-        raise DataError(f"{path}: not usable JSON: {cause_of(error)}") from error
-
-
-def _read(path: Path, size: int = -1) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(size)
-    except OSError as error:
-        raise DataError(f"{path}: {cause_of(error)}") from error
 
 
 def evident_encoding(content: bytes) -> str:

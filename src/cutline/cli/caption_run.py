@@ -4,7 +4,9 @@ import hashlib
 import json
 import os
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
@@ -19,7 +21,7 @@ from cutline.runtime.folder import ModelFolder, open_models
 from cutline.runtime.speed import Speed
 from cutline.search.options import SearchOptions
 from cutline.search.plan import Plan
-from cutline.storage import cache_root
+from cutline.storage import cache_folder
 from cutline.terminal import printable
 from cutline.writers.jobs import Job, coco_ids
 from cutline.writers.journal import journal_at
@@ -147,13 +149,18 @@ class _Run:
             rows = self._job.journalled_rows(pictures, journal)
             if self._job.captioned or self._job.continued or not self._failures:
                 _check_output(self._request)  # Again, since hours may have passed.
-                write_output(output, self._rendered(rows))
+                write_output(output, self._rendered(rows), owner=journal.name)
 
     def _write_sidecars(self, pictures: Iterable[str]) -> None:
         # There is no one output for the journal to lie beside, so it is named after the command.
         command = json.dumps([os.getcwd(), repr(self._request)]).encode()
-        path = cache_root() / "jobs" / f"{hashlib.sha256(command).hexdigest()[:24]}.jsonl"
-        with journal_at(path, self._identity(), ", ".join(self._request.paths)) as journal:
+        name = f"{hashlib.sha256(command).hexdigest()[:24]}.jsonl"
+        with (
+            _folder_for_journals() as folder,
+            journal_at(
+                Path(folder, name), self._identity(), ", ".join(self._request.paths)
+            ) as journal,
+        ):
             self._job.write_sidecars(pictures, self._sidecars(), journal)
 
     def _sidecars(self) -> Sidecars:
@@ -193,6 +200,14 @@ class _Run:
     def _advance(self) -> None:
         self._seen += 1
         self._listener(Progress("Captioning", self._seen, self._total, "pictures"))
+
+
+def _folder_for_journals() -> AbstractContextManager[str | Path]:
+    """A cache that can't be written only means that a stopped job begins again."""
+    with suppress(OSError):
+        if os.access(folder := cache_folder("jobs"), os.W_OK):
+            return nullcontext(folder)
+    return tempfile.TemporaryDirectory()
 
 
 def _from(folder: Path, path: str) -> str:

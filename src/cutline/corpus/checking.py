@@ -3,13 +3,16 @@
 import hashlib
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
+from pathlib import Path
 
 from cutline.corpus.model import UNASSIGNED, Corpus, Example, Problem
 from cutline.errors import DataError, ImageError, cause_of
 from cutline.events import Listener, Progress
 from cutline.images import load_pixels
+from cutline.limits import MAX_FILE_BYTES
 from cutline.parallel import Workers
 from cutline.processor import usable_cores
+from cutline.storage import read_within
 
 _TRIAL_SIZE = 8
 
@@ -21,8 +24,10 @@ def content_key(content: bytes) -> bytes:
 def content_of(example: Example) -> bytes:
     assert example.picture is not None
     try:
+        if isinstance(example.picture, Path):
+            return read_within(example.picture, MAX_FILE_BYTES)
         return example.picture.read_bytes()
-    except OSError as error:
+    except (OSError, MemoryError) as error:
         raise ImageError(f"{example.picture}: {cause_of(error)}") from error
 
 

@@ -7,6 +7,7 @@ from typing import Literal, Protocol
 
 from cutline.errors import DataError
 from cutline.events import Listener, Notice
+from cutline.limits import MAX_CAPTION_CHARACTERS
 
 SPLITS = ("train", "val", "test")
 UNASSIGNED = "unassigned"
@@ -82,6 +83,12 @@ class Corpus:
             return chosen
         sizes = ", ".join(f"{split} ({size:,})" for split, size in self.split_sizes().items())
         raise DataError(f"{self.source}: no pictures in a {name!r} split; it has {sizes}")
+
+
+def length_fault(caption: str) -> str | None:
+    if len(caption) <= MAX_CAPTION_CHARACTERS:
+        return None
+    return f"a caption of {len(caption):,} characters, over the limit of {MAX_CAPTION_CHARACTERS:,}"
 
 
 def warn_of(problems: Iterable[Problem], listener: Listener) -> None:

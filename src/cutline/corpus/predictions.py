@@ -1,16 +1,16 @@
 """Reading a model's captions: COCO results, JSON lines, CSV, or a plain dictionary."""
 
-import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cutline.corpus.model import ImageId
+from cutline.corpus.model import ImageId, length_fault
+from cutline.documents import parse_json, read_json
 from cutline.errors import DataError
 from cutline.tables import column_key, find_table, unguard_cell
-from cutline.textfiles import numbered_lines, read_json, read_text
+from cutline.textfiles import numbered_lines, read_text
 
 PredictionSource = (
     str | os.PathLike[str] | Mapping[Any, str | Sequence[str]] | Sequence[Mapping[str, Any]]
@@ -19,7 +19,7 @@ PredictionSource = (
 _IMAGE_KEYS = ("image_id", "file_name", "filename", "image", "id")
 # In this order, because a file with both `prediction` and `caption` has the truth in the second.
 _TEXT_KEYS = ("prediction", "generated_text", "caption", "text")
-_A_ROW = re.compile(r'\s*\{.*"(?:' + "|".join(_TEXT_KEYS) + r')"\s*:.*\}\s*(?:\n|\r|$)')
+_A_ROW = re.compile(r'\s*\{(?>.*?"(?:' + "|".join(_TEXT_KEYS) + r')"\s*:).*\}\s*(?:\n|\r|$)')
 
 
 class Prediction(NamedTuple):
@@ -48,9 +48,10 @@ def _from_file(path: Path) -> Iterator[Prediction]:
     if _A_ROW.match(text) and '"annotations"' not in text.lstrip().partition("\n")[0]:
         for number, line in numbered_lines(text):
             try:
-                yield _from_record(json.loads(line, strict=False), f"{path}:{number}")
-            except json.JSONDecodeError as error:
-                raise DataError(f"{path}:{number}: not valid JSON: {error.msg}") from error
+                yield _from_record(parse_json(line), f"{path}:{number}")
+            except ValueError as error:
+                cause = getattr(error, "msg", error)
+                raise DataError(f"{path}:{number}: not valid JSON: {cause}") from error
     elif re.match(r'\s*(\[\s*([{\]]|$)|\{\s*["}])', text) or path.suffix.lower() == ".json":
         yield from _from_object(read_json(path), str(path))
     elif text.strip():
@@ -83,7 +84,7 @@ def _from_table(text: str, path: Path) -> Iterator[Prediction]:
                     f"{path}:{number}: not predictions; expected COCO results, or JSON lines "
                     "or CSV with file_name and text"
                 )
-            yield Prediction(name, caption)
+            yield _checked(name, caption, f"{path}:{number}")
         return
     header = table.first
     for number, cells in table.rows():
@@ -112,7 +113,9 @@ def _checked(image: Any, text: object, where: str) -> Prediction:
                             "predictions and the references swapped?")  # fmt: skip
         text = text[0]
     if not isinstance(text, str):
-        raise DataError(f"{where}: the caption is {text!r}, not text")
+        raise DataError(f"{where}: the caption is {text!r:.80}, not text")
+    if fault := length_fault(text):
+        raise DataError(f"{where}: {fault}")
     return Prediction(as_image_id(image, where), text)
 
 
@@ -123,4 +126,4 @@ def as_image_id(image: Any, where: str) -> ImageId:
         return int(image)
     if hasattr(image, "__index__") and not isinstance(image, bool):
         return int(image)
-    raise DataError(f"{where}: the image is {image!r}, neither a number nor a name")
+    raise DataError(f"{where}: the image is {image!r:.80}, neither a number nor a name")

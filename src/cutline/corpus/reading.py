@@ -3,6 +3,7 @@
 import os
 import unicodedata
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from pathlib import Path
 
 from cutline.corpus.credits import credit_for
@@ -10,10 +11,10 @@ from cutline.corpus.detect import detect, split_of_file
 from cutline.corpus.finder import PictureFinder, roots_near
 from cutline.corpus.layout import Entry, ReadOptions, malformed, place
 from cutline.corpus.layouts import LAYOUTS
-from cutline.corpus.model import UNASSIGNED, Corpus, Example, Picture, Problem
+from cutline.corpus.model import UNASSIGNED, Corpus, Example, Picture, Problem, length_fault
 from cutline.corpus.names import canonical, folders_of
 from cutline.corpus.splits import SplitLists, hashed_split, split_called, split_of_folders
-from cutline.errors import DataError, some_of
+from cutline.errors import DataError, cause_of, some_of
 
 
 @dataclass(slots=True)
@@ -54,7 +55,10 @@ def read_corpus(
             raise DataError(f"{folder}: no such folder, for {flag}")
     layout, files = detect(path, options)
     problems: list[Problem] = []
-    gathered = _gather(path, layout, files, options, problems)
+    try:
+        gathered = _gather(path, layout, files, options, problems)
+    except MemoryError as error:
+        raise DataError(f"{path}: {cause_of(error)} to read it") from None
     if not _split_by_lists(files[0], gathered, options, problems):
         _split_by_folders(gathered)
     own_split = any(item.split for item in gathered if item.captions)
@@ -94,6 +98,11 @@ def _gather(
             if isinstance(entry, Problem):
                 problems.append(entry)
                 continue
+            if too_long := [fault for text in entry.captions if (fault := length_fault(text))]:
+                problems.append(malformed(file, entry.line, too_long[0]))
+                entry = entry._replace(captions=list(filterfalse(length_fault, entry.captions)))
+                if not entry.captions:
+                    continue
             split = (split_called(entry.split) or UNASSIGNED) if entry.split else file_split
             if split == UNASSIGNED != entry.split:
                 cause = f"the split {entry.split!r} is none of train, val and test"

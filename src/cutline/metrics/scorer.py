@@ -7,7 +7,7 @@ from typing import Any
 
 from cutline._version import VERSION
 from cutline.corpus.layout import ReadOptions
-from cutline.corpus.model import Corpus, Example
+from cutline.corpus.model import Corpus, Example, length_fault
 from cutline.corpus.predictions import as_image_id
 from cutline.corpus.reading import read_corpus
 from cutline.errors import CutlineError, DataError, some_of
@@ -35,6 +35,8 @@ def read_captions(source: CaptionSource, reading: ReadOptions | None = None) -> 
         texts = [given] if isinstance(given, str) else given
         if not isinstance(texts, Sequence) or not all(isinstance(text, str) for text in texts):
             raise DataError(f"{where}: expected a caption or a list of them, not {given!r}")
+        if fault := next(filter(None, map(length_fault, texts)), None):
+            raise DataError(f"{where}: {fault}")
         if not (kept := tuple(text for text in texts if text.strip())):
             raise DataError(f"{where}: has no caption that isn't empty")
         if str(image) in examples:

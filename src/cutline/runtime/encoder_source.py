@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from cutline.documents import read_json
 from cutline.errors import ModelError, RecipeError
 from cutline.hub import hub_file, is_hub_name, why_it_failed
 from cutline.runtime.folder import ENCODER_FILE
 from cutline.runtime.known_encoders import DEFAULT_ENCODER, KNOWN_ENCODERS, known_encoder
 from cutline.runtime.manifest import EncoderRecord
 from cutline.storage import cache_root, sha256_of
-from cutline.textfiles import read_json
 
 WEIGHTS_FILE = "model.safetensors"
 _CONFIG_FILE = "config.json"

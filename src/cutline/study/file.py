@@ -1,7 +1,7 @@
 """Reading a study's TOML file."""
 
+import math
 import os
-import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, replace
 from itertools import product
@@ -11,12 +11,14 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from cutline.corpus.layout import ReadOptions
-from cutline.errors import RecipeError, cause_of
+from cutline.documents import read_toml
+from cutline.errors import RecipeError
 from cutline.recipe import built_in_recipes, load_recipe
 from cutline.study.design import Study, Training, Trial
 
 STUDY_FORMAT = 1
 _MOST_TRIALS = 10_000
+_TOO_MANY = f"more than {_MOST_TRIALS:,} results are asked for"
 
 _Names = Annotated[list[str], Field(min_length=1)]
 _Places = Mapping[str, str | os.PathLike[str]]
@@ -57,13 +59,8 @@ class _Overrides(NamedTuple):
 def read_study(
     path: Path, data: _Places, settings: Mapping[str, object], max_epochs: int | None = None
 ) -> Study:
+    table = read_toml(path, "study", STUDY_FORMAT)
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise RecipeError(f"{path}: can't be read as TOML in UTF-8: {cause_of(error)}") from error
-    try:
-        if table.get("format", STUDY_FORMAT) != STUDY_FORMAT:
-            raise RecipeError(f"study format {table['format']!r}; upgrade cutline")
         return _study(_File.model_validate(table), path, data, _Overrides(settings, max_epochs))
     except ValidationError as error:
         fault = error.errors()[0]
@@ -90,7 +87,7 @@ def _study(file: _File, path: Path, places: _Places, overrides: _Overrides) -> S
                 raise RecipeError(f"variant {variant.name!r}: {error}") from error
             trainings[variant.name, seed] = own[0].training
             if len(trials := trials + own) > _MOST_TRIALS:
-                raise RecipeError(f"more than {_MOST_TRIALS:,} results are asked for")
+                raise RecipeError(_TOO_MANY)
     first = file.baseline or next(iter(variants))
     baselines = {name: it.baseline or it.origin or first for name, it in variants.items()}
     if unknown := set(baselines.values()) - variants.keys():
@@ -105,9 +102,9 @@ def _corpus(
     known = ["path", *(field.name for field in fields(ReadOptions))]
     if "path" not in keys or keys.keys() - set(known):
         raise RecipeError(f"data.{name}: expected a path, or a table of {', '.join(known)}")
-    path = beside / Path(keys.pop("path")).expanduser()
+    path = beside / os.path.expanduser(keys.pop("path"))
     folders: dict[str, Any] = {
-        key: beside / Path(keys[key]).expanduser() for key in ("images", "splits") if key in keys
+        key: beside / os.path.expanduser(keys[key]) for key in ("images", "splits") if key in keys
     }
     if f"{name}.images" in places:
         folders["images"] = places[f"{name}.images"]
@@ -121,6 +118,8 @@ def _variants(file: _File) -> Iterator[_Variant]:
         if not isinstance(values, list) or not values:
             raise RecipeError(f"grid.{key}: expected a list of values")
     listed = file.variants or [_Variant(name="base")]
+    if len(listed) * len(set(file.seeds)) * math.prod(map(len, grid.values())) > _MOST_TRIALS:
+        raise RecipeError(_TOO_MANY)
     for variant, values in product(listed, product(*grid.values())):
         point = dict(zip(grid, values, strict=True))
         labels = [f"{key.rpartition('.')[2]}={value}" for key, value in point.items()]
@@ -160,7 +159,7 @@ def _trials(
     if "train.seed" in {**_dotted(file.set), **own, **overriding}:
         raise RecipeError("train.seed: a study's seeds go in `seeds`")
     if source := settings.get("embeddings.source"):
-        if (beside / str(source)).is_file() and "embeddings.source" not in overriding:
+        if os.path.isfile(beside / str(source)) and "embeddings.source" not in overriding:
             settings["embeddings.source"] = os.path.relpath(beside / str(source))
     for stage, planned in load_recipe(name).updated(settings).stages().items():
         if most is not None and planned.epochs > most:

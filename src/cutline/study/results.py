@@ -1,13 +1,13 @@
 """A study's folder. Each result is one file, so results of several machines merge by copying."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 
+from cutline.documents import NewerFormatError, check_format, parse_json, read_note
 from cutline.errors import CutlineError, cause_of, some_of
 from cutline.metrics.bleu import bleu_from
 from cutline.metrics.statistics import Statistics
@@ -80,11 +80,12 @@ class Results:
         if not (path := self._place("results", trial.variant, trial.key, ".json")).exists():
             return None
         try:
-            stored = json.loads(content := path.read_bytes())
-            if isinstance(stored, dict) and stored.get("format", 1) != RESULT_FORMAT:
-                raise CutlineError(f"{path}: result format {stored['format']!r}; upgrade cutline")
-            return Result.model_validate_json(content)
-        except (ValueError, ValidationError) as error:
+            stored = parse_json(text := read_note(path))
+            check_format(stored.get("format", 1), "result", RESULT_FORMAT)
+            return Result.model_validate_json(text)
+        except NewerFormatError as error:
+            raise CutlineError(f"{path}: {error}") from None
+        except (ValueError, AttributeError) as error:
             raise CutlineError(
                 f"{path}: damaged ({cause_of(error)}); delete it to run it again"
             ) from error

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
+from cutline.documents import check_format, parse_json
+from cutline.limits import MAX_SYMBOLS
 from cutline.text.radix import Code
-from cutline.text.words import UNKNOWN, join_words
+from cutline.text.words import UNKNOWN, can_begin, join_words
 
 VOCABULARY_FORMAT = 1
 
@@ -60,17 +62,21 @@ class Vocabulary:
     def from_json(cls, text: str) -> "Vocabulary":
         """Raises ValueError, with the cause, for anything that search could not spell from."""
         try:
-            stored = json.loads(text)
-            if stored["format"] != VOCABULARY_FORMAT:
-                raise ValueError(f"vocabulary format {stored['format']!r}; upgrade cutline")
+            stored = parse_json(text)
+            check_format(stored["format"], "vocabulary", VOCABULARY_FORMAT)
             codes = {str(word): tuple(map(int, code)) for word, code in stored["words"]}
             symbols, start, end = (int(stored[key]) for key in ("symbols", "start", "end"))
             pieces = tuple(map(str, stored.get("pieces", ())))
-        except (KeyError, TypeError) as error:
+        except (KeyError, TypeError, OverflowError) as error:
             raise ValueError("not a cutline vocabulary") from error
         ordered = sorted([*codes.values(), (start,), (end,)])
         if len(codes) < 2 or not all(c and 0 <= min(c) <= max(c) < symbols for c in ordered):
             raise ValueError("its codes don't fit its symbols")
+        if symbols > MAX_SYMBOLS:
+            raise ValueError(f"it has more symbols than the limit of {MAX_SYMBOLS:,}")
+        "".join([*codes, *pieces]).encode()  # JSON can spell half a character.
+        if UNKNOWN not in codes or not any(can_begin(it) and it != UNKNOWN for it in codes):
+            raise ValueError("it lacks the unknown word, or any to begin a caption with")
         if len(pieces) not in (0, symbols):
             raise ValueError("its pieces don't fit its symbols")
         if any(later[: len(code)] == code for code, later in pairwise(ordered)):

@@ -1,5 +1,6 @@
 """Captioning a collection into rows or sidecars, so that a stopped job can continue."""
 
+import errno
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from cutline.search.plan import Plan
 from cutline.text.sentences import as_sentence
 from cutline.writers.journal import Journal
 from cutline.writers.rows import Row
-from cutline.writers.sidecars import Sidecars
+from cutline.writers.sidecars import Sidecars, replace_sidecar
 
 
 @dataclass
@@ -64,12 +65,18 @@ class Job:
         return filter(None, map(journal.noted, pictures))
 
     def write_sidecars(self, pictures: Iterable[str], sidecars: Sidecars, journal: Journal) -> None:
-        for row in self.rows(self._unfinished(self.wanting(pictures, sidecars), journal)):
+        writable = self._in_writable_folders(self.wanting(pictures, sidecars))
+        for row in self.rows(self._unfinished(writable, journal)):
             picture = Path(row.file_name)
             try:
-                if sidecars.wants(picture):  # A person may have written one in the meantime.
-                    sidecars.write(picture, row.text)
+                # A person may have written one in the meantime.
+                if sidecars.wants(picture) and (
+                    content := sidecars.with_caption(picture, row.text)
+                ):
+                    replace_sidecar(sidecars.path_for(picture), content, journal.name)
             except (OSError, DataError) as error:
+                if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+                    raise  # So would every other picture's.
                 self.captioned -= 1
                 self.on_error(_as_ours(error, picture))
             else:
@@ -91,6 +98,19 @@ class Job:
                 self.kept += 1
                 self.on_picture()
 
+    def _in_writable_folders(self, pictures: Iterable[str]) -> Iterator[str]:
+        """One error for a folder, and before any of its pictures is captioned."""
+        is_writable: dict[str, bool] = {}
+        for path in pictures:
+            if (folder := os.path.dirname(path) or ".") not in is_writable:
+                is_writable[folder] = os.access(folder, os.W_OK)
+                if not is_writable[folder]:
+                    self.on_error(DataError(f"{folder}: can't write sidecars there; try --output"))
+            if is_writable[folder]:
+                yield path
+            else:
+                self.on_picture()
+
     def _text(self, caption: Caption) -> str:
         plain = self.prefix + caption.text
         return as_sentence(caption.text, self.prefix) if self.sentences else plain
@@ -98,7 +118,7 @@ class Job:
     def _unfinished(self, pictures: Iterable[str], journal: Journal) -> Iterator[str]:
         for path in pictures:
             if not journal.is_current(path):
-                journal.forget(path)
+                journal.begin(path)
                 yield path
             else:
                 self.continued += 1

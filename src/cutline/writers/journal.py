@@ -5,13 +5,18 @@ counts only while its picture keeps its size and its time of change.
 """
 
 import json
+import math
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from cutline.documents import parse_json
 from cutline.errors import CutlineError
+from cutline.limits import MAX_NOTE_BYTES
+from cutline.locks import locked
+from cutline.storage import naming
 from cutline.writers.rows import Row
 
 JOURNAL_FORMAT = 1
@@ -20,22 +25,19 @@ _KIND = "cutline-journal"
 
 class Journal:
     def __init__(self, file: BinaryIO, path: Path, job: Mapping[str, object]) -> None:
-        self._file = file
+        self._file, self.name = file, str(path)
+        self._begun: dict[str, str] = {}
         self._rows: dict[str, tuple[str, Row]] = {}
         header = _line({"kind": _KIND, "format": JOURNAL_FORMAT, "job": job})
         file.seek(0)
-        first, whole = file.readline(), 0
+        first, whole = file.readline(MAX_NOTE_BYTES), 0
         if first == header:
             whole = len(header) + self._read_rows()
         elif not header.startswith(first) and _KIND.encode() not in first:
             raise CutlineError(f"{path}: holds something else, and this job needs the name")
         file.truncate(whole)  # Another job's rows go, and so does a row that was cut short.
         if not whole:
-            file.write(header)
-            file.flush()
-
-    def __len__(self) -> int:
-        return len(self._rows)
+            self._append(header)
 
     def is_current(self, picture: str) -> bool:
         row = self._rows.get(os.path.abspath(picture))
@@ -46,25 +48,32 @@ class Journal:
         row = self._rows.get(os.path.abspath(picture))
         return row[1]._replace(file_name=picture) if row else None
 
-    def forget(self, picture: str) -> None:
-        self._rows.pop(os.path.abspath(picture), None)
+    def begin(self, picture: str) -> None:
+        """Before the picture is read, so that a change while it is being captioned counts."""
+        self._rows.pop(path := os.path.abspath(picture), None)
+        self._begun[path] = _stamp(path)
 
     def note(self, row: Row) -> None:
         path = os.path.abspath(row.file_name)
-        self._rows[path] = (stamp := _stamp(path)), row
-        self._file.write(
-            _line([path, stamp, row.text, row.score, row.alternatives, row.confidence])
-        )
-        self._file.flush()
+        self._rows[path] = (stamp := self._begun.pop(path)), row
+        self._append(_line([path, stamp, row.text, row.score, row.alternatives, row.confidence]))
+
+    def _append(self, line: bytes) -> None:
+        with naming(self.name):
+            self._file.write(line)
+            self._file.flush()
 
     def _read_rows(self) -> int:
         """The number of bytes that are whole rows."""
         size = 0
-        for line in self._file:
+        while (line := self._file.readline(MAX_NOTE_BYTES)).endswith(b"\n"):
             try:
-                path, stamp, text, score, *more = json.loads(line if line.endswith(b"\n") else b"")
-                self._rows[path] = stamp, Row(path, text, score, None, *more)
-            except (ValueError, TypeError):
+                path, stamp, text, score, *more = parse_json(line.decode())
+                row = Row(path, text, score, None, *more)
+                if not all(isinstance(a, str) and math.isfinite(b) for a, b in row.captions()):
+                    break
+                self._rows[path] = stamp, row
+            except (ValueError, TypeError, OverflowError):
                 break
             size += len(line)
         return size
@@ -73,22 +82,16 @@ class Journal:
 @contextmanager
 def journal_at(path: Path, job: Mapping[str, object], what: str) -> Iterator[Journal]:
     """The journal stays if the body fails, and goes when it is done."""
-    from filelock import FileLock, Timeout  # It imports asyncio, which is slow.
-
     path.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path.with_name(f".{path.name}.lock"))
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        raise CutlineError(f"{what}: another cutline is writing the same results now") from None
-    try:
-        with path.open("a+b") as file:
+    taken = CutlineError(f"{what}: another cutline is writing the same results now")
+    with locked(path.with_name(f".{path.name}.lock"), taken):
+        file = path.open("a+b")
+        try:
             yield Journal(file, path, job)
+        finally:
+            with suppress(OSError):  # On a full disk, closing would fail as the last row did.
+                file.close()
         path.unlink()
-    finally:
-        lock.release()
-        with suppress(OSError):
-            os.unlink(lock.lock_file)
 
 
 def _line(value: object) -> bytes:

@@ -12,7 +12,7 @@ from pathlib import Path
 from cutline.errors import CutlineError
 from cutline.folders import has_picture_suffix
 from cutline.images import looks_like_a_picture
-from cutline.storage import cache_root, sha256_of, written_aside
+from cutline.storage import cache_root, naming, sha256_of, written_aside
 
 
 def is_stream(path: Path) -> bool:
@@ -34,7 +34,7 @@ def check_output(
         raise CutlineError(f"{path}: a folder, where a file's name is needed")
     if has_picture_suffix(path.name) or looks_like_a_picture(str(path)):
         raise CutlineError(f"{path}: a picture's name, and cutline never writes over a picture")
-    if any(it is not None and it.resolve() == path.resolve() for it in inputs):
+    if any(it is not None and _real(it) == _real(path) for it in inputs):
         raise CutlineError(f"{path}: is also an input; choose another name")
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
@@ -43,12 +43,13 @@ def check_output(
         raise CutlineError(f"{path}: holds text that may be a person's own; {remedy}")
 
 
-def write_output(path: Path, chunks: Iterable[str]) -> None:
+def write_output(path: Path, chunks: Iterable[str], owner: str | None = None) -> None:
     if is_stream(path):
-        _write(path, chunks)
+        with naming(path):
+            _write(path, chunks)
         return
     path.parent.mkdir(parents=True, exist_ok=True)
-    with written_aside(path.resolve()) as aside:
+    with written_aside(_real(path), owner) as aside:
         _write(aside, chunks)
         _give_receipt(aside)
 
@@ -57,7 +58,7 @@ def write_picture(path: Path, content: bytes) -> None:
     """One that we drew. It replaces no picture but another that we drew."""
     check_picture_output(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    with written_aside(path.resolve()) as aside:
+    with written_aside(_real(path)) as aside:
         aside.write_bytes(content)
         _give_receipt(aside)
 
@@ -65,6 +66,11 @@ def write_picture(path: Path, content: bytes) -> None:
 def check_picture_output(path: Path) -> None:
     if path.is_dir() or (path.exists() and not _receipt(path).exists()):
         raise CutlineError(f"{path}: is there already; delete it, or choose another name")
+
+
+def _real(path: Path) -> Path:
+    """`resolve` raises on a loop of links."""
+    return Path(os.path.realpath(path))
 
 
 def _give_receipt(output: Path) -> None:

@@ -1,14 +1,14 @@
 """Sidecars: what every kind must do, and the plain `.txt` kind."""
 
 import os
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
 from cutline.errors import DataError
 from cutline.folders import has_picture_suffix
-from cutline.storage import written_aside
+from cutline.limits import MAX_NOTE_BYTES
+from cutline.storage import read_within, write_whole
 from cutline.text.sentences import as_sentence
 from cutline.textfiles import evident_encoding, numbered_lines
 
@@ -21,7 +21,8 @@ class Sidecars(Protocol):
     def wants(self, picture: Path) -> bool:
         """False if there is text that must stay. Asked before captioning and before writing."""
 
-    def write(self, picture: Path, text: str) -> None: ...
+    def with_caption(self, picture: Path, text: str) -> bytes | None:
+        """What the sidecar is to hold. None if it says so already."""
 
 
 def beside(picture: Path, suffix: str) -> Path:
@@ -30,13 +31,20 @@ def beside(picture: Path, suffix: str) -> Path:
     return picture.with_name(stem + suffix)
 
 
-def replace_sidecar(path: Path, content: bytes) -> None:
+def replace_sidecar(path: Path, content: bytes, job: str) -> None:
     if path.is_symlink():
         raise DataError(f"{path}: a link, which cutline doesn't write through")
-    with written_aside(path) as aside:
-        aside.write_bytes(content)
-        if path.exists():
-            shutil.copymode(path, aside)
+    if path.exists() and not os.access(path, os.W_OK):
+        raise DataError(f"{path}: read-only, so it is left alone")
+    write_whole(path, content, owner=job)
+
+
+def sidecar_content(path: Path) -> bytes:
+    if not os.path.exists(path):
+        return b""
+    if not path.is_file():  # Reading a pipe would hang.
+        raise DataError(f"{path}: not a file, so it is left alone")
+    return read_within(path, MAX_NOTE_BYTES)
 
 
 @dataclass(frozen=True)
@@ -50,11 +58,11 @@ class TextSidecars:
         return next(filter(os.path.lexists, names), beside(picture, ".txt"))
 
     def wants(self, picture: Path) -> bool:
-        return self.existing != "skip" or not _content(self.path_for(picture)).strip()
+        return self.existing != "skip" or not sidecar_content(self.path_for(picture)).strip()
 
-    def write(self, picture: Path, text: str) -> None:
+    def with_caption(self, picture: Path, text: str) -> bytes | None:
         path = self.path_for(picture)
-        before = _content(path) if self.existing == "append" else b""
+        before = sidecar_content(path) if self.existing == "append" else b""
         encoding = evident_encoding(before)
         try:
             held = before.decode(encoding)
@@ -64,16 +72,12 @@ class TextSidecars:
             # Whichever old encoding it is, this keeps its bytes, and ASCII fits in it.
             held, encoding = before.decode("latin-1"), "latin-1"
         if _bare(text) in (_bare(line) for _, line in numbered_lines(held)):
-            return  # Appended by an earlier run, as a sentence or not.
+            return None  # Appended by an earlier run, as a sentence or not.
         ending = "\r\n" if "\r\n" in held else "\n"
         if held and not held.endswith("\n"):
             held += ending
-        replace_sidecar(path, (held + text + ending).encode(encoding))
+        return (held + text + ending).encode(encoding)
 
 
 def _bare(line: str) -> str:
     return as_sentence(line.strip()).casefold()
-
-
-def _content(path: Path) -> bytes:
-    return path.read_bytes() if os.path.exists(path) else b""

@@ -6,7 +6,7 @@ from typing import Literal
 
 from cutline.errors import DataError
 from cutline.writers.embedded import has_embedded_description, written_by_a_person
-from cutline.writers.sidecars import beside, replace_sidecar
+from cutline.writers.sidecars import beside, sidecar_content
 from cutline.writers.xmp_packet import XmpPacket
 
 Naming = Literal["auto", "a.xmp", "a.jpg.xmp"]
@@ -37,11 +37,10 @@ class XmpSidecars:
         own = packets[self.path_for(picture)]
         return self.refresh or own.descriptions() == own.others_descriptions()
 
-    def write(self, picture: Path, text: str) -> None:
-        path = self.path_for(picture)
-        packet = _read(path)
+    def with_caption(self, picture: Path, text: str) -> bytes:
+        packet = _read(self.path_for(picture))
         packet.describe(text, self.model, replace_others=self.overwrite)
-        replace_sidecar(path, packet.to_bytes())
+        return packet.to_bytes()
 
 
 def _both_names(picture: Path) -> tuple[Path, Path]:
@@ -55,7 +54,7 @@ def _both_names(picture: Path) -> tuple[Path, Path]:
 
 def _read(path: Path) -> XmpPacket:
     try:
-        return XmpPacket(path.read_bytes() if path.exists() else b"")
+        return XmpPacket(sidecar_content(path))
     except ValueError as error:
         raise DataError(
             f"{path}: not XMP that can be merged into, so it is left alone: {error}"

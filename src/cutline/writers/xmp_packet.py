@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from typing import Any
 from xml.dom import minidom
 from xml.parsers.expat import ExpatError
+
+from cutline.limits import MAX_NESTING
 
 RDF = "http://www.w3.org/1999/02/22-rdf-syntax-ns#"
 _XMLNS = "http://www.w3.org/2000/xmlns/"
@@ -35,8 +38,9 @@ class XmpPacket:
         trimmed = content if wide else content.strip(b"\0 \t\r\n")
         try:
             self._document = minidom.parseString(trimmed or _EMPTY.encode())
+            _check_depth(self._document)
             roots = self._document.getElementsByTagNameNS(RDF, "RDF")
-        except (ExpatError, LookupError, RecursionError) as error:
+        except (ExpatError, LookupError) as error:
             raise ValueError(str(error)) from error
         if not roots:
             raise ValueError("it has no rdf:RDF")
@@ -111,6 +115,14 @@ class XmpPacket:
             parent.appendChild(self._document.createTextNode("\n" + " " * depth))
         parent.appendChild(element)
         return element
+
+
+def _check_depth(document: minidom.Document) -> None:
+    level: list[Any] = [document]
+    for _ in range(MAX_NESTING + 2):
+        level = [child for node in level for child in node.childNodes]
+    if level:
+        raise ValueError(f"it is nested deeper than the limit of {MAX_NESTING} levels")
 
 
 def _children(block: minidom.Element, name: Property) -> list[minidom.Element]:

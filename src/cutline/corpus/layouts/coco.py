@@ -7,8 +7,8 @@ from typing import Any
 
 from cutline.corpus.layout import Entry, Layout, ReadOptions, malformed
 from cutline.corpus.model import ImageId, Problem
+from cutline.documents import read_json
 from cutline.errors import DataError
-from cutline.textfiles import read_json
 
 _SECTION = re.compile(r'"(images|annotations|licenses)"\s*:\s*\[')
 _KEPT = frozenset(

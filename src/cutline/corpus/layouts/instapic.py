@@ -8,8 +8,8 @@ from typing import Any
 from cutline.corpus.columns import texts_in
 from cutline.corpus.layout import Entry, Layout, ReadOptions, malformed
 from cutline.corpus.model import UNASSIGNED, Problem
+from cutline.documents import read_json
 from cutline.errors import DataError
-from cutline.textfiles import read_json
 
 _NESTED_TWICE = re.compile(r'\s*\{\s*"[^"]*"\s*:\s*\{\s*"[^"]*"\s*:\s*\{')
 

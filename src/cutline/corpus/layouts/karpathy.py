@@ -7,8 +7,8 @@ from typing import Any
 
 from cutline.corpus.layout import Entry, Layout, ReadOptions, malformed
 from cutline.corpus.model import Problem
+from cutline.documents import read_json
 from cutline.errors import DataError
-from cutline.textfiles import read_json
 
 
 def _recognises(path: Path, head: str, options: ReadOptions) -> bool:

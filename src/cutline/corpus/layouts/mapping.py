@@ -6,9 +6,9 @@ from pathlib import Path
 
 from cutline.corpus.columns import texts_in
 from cutline.corpus.layout import Entry, Layout, ReadOptions
+from cutline.documents import read_json
 from cutline.errors import DataError
 from cutline.folders import has_picture_suffix
-from cutline.textfiles import read_json
 
 _FIRST_KEY = re.compile(r'\s*\{\s*"([^"]+)"\s*:')
 

@@ -12,6 +12,8 @@ from cutline.corpus.columns import Columns
 from cutline.corpus.layout import Entry, Layout, ReadOptions, place
 from cutline.corpus.model import Problem
 from cutline.errors import DataError, cause_of, missing_extra
+from cutline.limits import MAX_FILE_BYTES
+from cutline.storage import read_within
 from cutline.tables import column_key
 
 _PICTURES_AT_ONCE = 8
@@ -81,7 +83,7 @@ class _Cell:
             _cursor.cache_clear()
             raise OSError(cause_of(error)) from error
         if content is None and self.path:  # `datasets` may store the path of a file in its place.
-            return (self.file.parent / self.path).read_bytes()
+            return read_within(self.file.parent / self.path, MAX_FILE_BYTES)
         return content or b""
 
 

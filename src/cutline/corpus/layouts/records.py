@@ -9,7 +9,8 @@ from typing import Any
 from cutline.corpus.columns import Columns, is_header
 from cutline.corpus.layout import Entry, Layout, ReadOptions, malformed
 from cutline.corpus.model import Problem
-from cutline.textfiles import numbered_lines, read_json, read_text
+from cutline.documents import parse_json, read_json
+from cutline.textfiles import numbered_lines, read_text
 
 _RECORDS_SEARCHED = 100
 _FIRST_RECORD = re.compile(r"\s*\[?\s*(?=\{)")
@@ -22,8 +23,10 @@ def _recognises(path: Path, head: str, options: ReadOptions) -> bool:
         return False
     try:
         first, _ = json.JSONDecoder(strict=False).raw_decode(head, start.end())
-    except (ValueError, RecursionError):
+    except ValueError:
         return False
+    except RecursionError:
+        return True  # So that reading it names the limit.
     named = options.image_column or options.caption_column
     return is_header(list(first), options) or bool(named)
 
@@ -38,8 +41,8 @@ def _records(path: Path, options: ReadOptions) -> Iterator[tuple[int | str, Any]
         return
     for number, line in numbered_lines(text):
         try:
-            yield number, json.loads(line, strict=False)
-        except (ValueError, RecursionError) as error:
+            yield number, parse_json(line)
+        except ValueError as error:
             yield number, error
 
 
@@ -51,8 +54,8 @@ def _read(path: Path, options: ReadOptions) -> Iterator[Entry | Problem]:
     for line, record in _records(path, options):
         if columns and isinstance(record, dict):
             yield columns.entry(record, path, line)
-        elif isinstance(record, json.JSONDecodeError):
-            yield malformed(path, line, f"not valid JSON: {record.msg}")
+        elif isinstance(record, ValueError):
+            yield malformed(path, line, f"not valid JSON: {getattr(record, 'msg', record)}")
         else:
             yield malformed(path, line, "not a JSON object")
 

@@ -8,6 +8,7 @@ from cutline.corpus.model import Problem
 from cutline.corpus.names import canonical
 from cutline.errors import DataError
 from cutline.folders import has_picture_suffix, walk
+from cutline.limits import MAX_NOTE_BYTES
 from cutline.textfiles import numbered_lines, read_text
 
 
@@ -34,10 +35,11 @@ def _read(folder: Path, options: ReadOptions) -> Iterator[Entry | Problem]:
             yield Problem("empty caption", str(picture), "has no .txt beside it")
             continue
         try:
-            captions = [line for _, line in numbered_lines(read_text(text, options.encoding))]
+            content = read_text(text, options.encoding, MAX_NOTE_BYTES)
         except DataError as error:
             yield malformed(text, "", str(error).removeprefix(str(text)).lstrip(":0123456789 "))
         else:
+            captions = [line for _, line in numbered_lines(content)]
             yield Entry(name, captions, text.relative_to(folder).as_posix(), picture=picture)
 
 

@@ -1,60 +1,26 @@
 """WebDataset's tar shards: a sample's files agree up to the first dot of their base name."""
 
-import gzip
-import json
-import tarfile
-import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache
 from pathlib import Path
 
 from cutline.corpus.columns import texts_in
 from cutline.corpus.layout import Entry, Layout, ReadOptions, malformed, place
 from cutline.corpus.model import Problem
+from cutline.corpus.tars import DAMAGE, Member, files_in
+from cutline.documents import parse_json
 from cutline.errors import DataError, cause_of
 from cutline.folders import has_picture_suffix, is_litter
+from cutline.limits import MAX_NOTE_BYTES
+from cutline.storage import check_size
 from cutline.textfiles import decode_text, numbered_lines
 
-_DAMAGE = (tarfile.TarError, EOFError, zlib.error, OSError)
 _CAPTION_FIELDS = ("caption", "captions", "text", "sentences")
-
-
-@dataclass(frozen=True, slots=True)
-class _Member:
-    """A picture in a shard: only its place is kept, and it is read when it is wanted."""
-
-    shard: Path
-    name: str
-    offset: int
-    size: int
-    compressed: bool
-
-    def __str__(self) -> str:
-        return place(self.shard, self.name)
-
-    def read_bytes(self) -> bytes:
-        if not self.compressed:
-            with self.shard.open("rb") as file:
-                file.seek(self.offset)
-                return file.read(self.size)
-        try:
-            stream = _decompressing(self.shard, self.shard.stat().st_mtime_ns)
-            stream.seek(self.offset)
-            return stream.read(self.size)
-        except (EOFError, zlib.error) as error:
-            raise OSError(cause_of(error)) from error
-
-
-@lru_cache(maxsize=1)
-def _decompressing(shard: Path, written_at: int) -> gzip.GzipFile:
-    """Kept open: gzip can only be read forwards, which is the order that pictures are wanted in."""
-    return gzip.open(shard)
 
 
 @dataclass
 class _Sample:
-    pictures: list[_Member] = field(default_factory=list)
+    pictures: list[Member] = field(default_factory=list)
     from_text: list[str] = field(default_factory=list)
     from_json: list[str] = field(default_factory=list)
 
@@ -66,20 +32,15 @@ def _recognises(path: Path, head: str, options: ReadOptions) -> bool:
 def _read(path: Path, options: ReadOptions) -> Iterator[Entry | Problem]:
     samples: dict[str, _Sample] = {}
     try:
-        with path.open("rb") as file:
-            compressed = file.read(2) == b"\x1f\x8b"
-        with tarfile.open(path, "r:gz" if compressed else "r:") as shard:
-            for member in shard:
-                parts = [part for part in member.name.split("/") if part != "."]
-                if member.isfile() and "." in parts[-1] and not any(map(is_litter, parts)):
-                    key = "/".join([*parts[:-1], parts[-1].partition(".")[0]])
-                    sample = samples.setdefault(key, _Sample())
-                    if has_picture_suffix(name := "/".join(parts)):
-                        found = _Member(path, name, member.offset_data, member.size, compressed)
-                        sample.pictures.append(found)
-                    else:
-                        yield from _add_captions(sample, shard, member, path, options)
-    except _DAMAGE as error:
+        for member, read in files_in(path):
+            *folders, base = parts = member.name.split("/")
+            if "." in base and not any(map(is_litter, parts)):
+                sample = samples.setdefault("/".join([*folders, base.partition(".")[0]]), _Sample())
+                if has_picture_suffix(base):
+                    sample.pictures.append(member)
+                else:
+                    yield from _add_captions(sample, member, read, options)
+    except DAMAGE as error:
         yield malformed(path, "", f"damaged after {len(samples):,} samples: {cause_of(error)}")
     for key, sample in samples.items():
         captions = (
@@ -92,24 +53,20 @@ def _read(path: Path, options: ReadOptions) -> Iterator[Entry | Problem]:
 
 
 def _add_captions(
-    sample: _Sample,
-    shard: tarfile.TarFile,
-    member: tarfile.TarInfo,
-    path: Path,
-    options: ReadOptions,
+    sample: _Sample, member: Member, read: Callable[[], bytes], options: ReadOptions
 ) -> Iterator[Problem]:
-    suffix = member.name.rpartition(".")[2].lower()
-    if suffix not in ("txt", "text", "caption", "json") or not (file := shard.extractfile(member)):
+    if (suffix := member.name.rpartition(".")[2].lower()) not in ("txt", "text", "caption", "json"):
         return
     try:
-        text = decode_text(file.read(), member.name, options.encoding)
+        check_size(member.size, MAX_NOTE_BYTES)
+        text = decode_text(read(), member.name, options.encoding)
         if suffix != "json":
             sample.from_text += [line for _, line in numbered_lines(text)]
-        elif isinstance(record := json.loads(text, strict=False), dict):
+        elif isinstance(record := parse_json(text), dict):
             fields = (options.caption_column,) if options.caption_column else _CAPTION_FIELDS
             sample.from_json += next((texts_in(record[it]) for it in fields if it in record), [])
-    except (DataError, ValueError, RecursionError) as error:
-        yield malformed(path, member.name, cause_of(error))
+    except (DataError, ValueError, OSError) as error:
+        yield malformed(member.archive, member.name, cause_of(error))
 
 
 LAYOUT = Layout(_recognises, _read, sharded=True)

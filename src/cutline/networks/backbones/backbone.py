@@ -4,11 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
 
-import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from cutline.errors import ModelError, cause_of, some_of
+from cutline.networks.backbones.pth import read_pth
 
 Colour = tuple[float, float, float]
 
@@ -44,9 +44,7 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
     """A safetensors file; or torch's own format, from which nothing but tensors is taken."""
     try:
         if path.suffix in (".pth", ".pt", ".bin"):
-            stored = torch.load(path, map_location="cpu", weights_only=True)
-            stored = stored.get("state_dict", stored)
-            return {key: it for key, it in stored.items() if isinstance(it, Tensor)}
+            return read_pth(path)
         return load_file(path)
     except Exception as error:  # Each format's reader has errors of its own.
         raise ModelError(f"{path}: can't be read as weights: {cause_of(error)[:120]}") from error

@@ -13,6 +13,7 @@ from cutline.errors import RecipeError, cause_of
 from cutline.events import Listener, Progress
 
 _LINES_BETWEEN_REPORTS = 10_000
+_LONGEST_LINE = 1 << 20
 _NOT_TEXT = "expected GloVe's or word2vec's text format in UTF-8; unpack a zip, convert a .bin"
 
 
@@ -27,7 +28,8 @@ def read_vectors(
     try:
         with path.open("rb") as file:
             is_packed = file.peek(2)[:2] == b"\x1f\x8b"
-            return _read(gzip.GzipFile(fileobj=file) if is_packed else file, wanted, listener)
+            source = gzip.GzipFile(fileobj=file) if is_packed else file
+            return _read(iter(lambda: source.readline(_LONGEST_LINE), b""), wanted, listener)
     except _Fault as fault:
         raise RecipeError(f"embeddings.source: {path}:{fault.args[0]}: {fault.args[1]}") from None
     except (OSError, EOFError, zlib.error) as error:
@@ -41,9 +43,11 @@ def _read(
     lowered: dict[str, NDArray[np.float32]] = {}
     width = promised = rows = number = 0
     for number, line in enumerate(lines, start=1):
+        if len(line) == _LONGEST_LINE:
+            raise _Fault(number, _NOT_TEXT)
         if not (fields := line.removeprefix(b"\xef\xbb\xbf").split()):
             continue
-        if not width and len(fields) == 2 and all(map(bytes.isdigit, fields)):
+        if not width and len(fields) == 2 and all(it.isdigit() and len(it) < 12 for it in fields):
             promised, width = map(int, fields)  # word2vec's header
             continue
         if not rows and (b"\0" in line or not _is_number(fields[-1]) or len(fields) < 2):
