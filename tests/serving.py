@@ -1,5 +1,6 @@
 """Servers of the tests' own, all on the loopback address."""
 
+import hashlib
 import os
 import subprocess
 import sys
@@ -49,3 +50,25 @@ class Quiet(SimpleHTTPRequestHandler):
 def static_server(folder):
     """It sends no special header."""
     return http_server(partial(Quiet, directory=folder))
+
+
+def hub_of(folder, cut_short=()):
+    """A stand-in for the hub, which serves a folder as someone/shapes."""
+
+    class Hub(Quiet):
+        def do_HEAD(self):
+            repository, _, rest = self.path.partition("?")[0].partition("/resolve/")
+            file = folder / rest.partition("/")[2]
+            is_there = repository == "/someone/shapes" and file.is_file()
+            content = file.read_bytes() if is_there else b""
+            self.send_response(200 if is_there else 404)
+            self.send_header("X-Repo-Commit", "c" * 40)
+            self.send_header("ETag", f'"{hashlib.sha1(content).hexdigest()}"')
+            self.send_header("Content-Length", len(content))
+            self.end_headers()
+            return content[: len(content) // 2] if file.name in cut_short else content
+
+        def do_GET(self):
+            self.wfile.write(self.do_HEAD())
+
+    return http_server(Hub)

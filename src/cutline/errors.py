@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from importlib.util import find_spec
+from typing import Any
 
 
 class CutlineError(Exception):
@@ -28,6 +29,10 @@ class ModelError(CutlineError):
     """A model, a run or an encoder's weights can't be found, opened or written."""
 
 
+class NotNumbersError(ModelError):
+    """A decoder's scores or weights are NaN or infinite."""
+
+
 class MissingExtraError(CutlineError):
     """An optional dependency is not installed."""
 
@@ -50,8 +55,23 @@ def cause_of(error: BaseException) -> str:
         return error.strerror[0].lower() + error.strerror[1:]
     if isinstance(error, MemoryError):
         return "there is not enough memory"
+    if type(error).__module__.startswith("pydantic_core") and hasattr(error, "errors"):
+        return _first_of_pydantics(error)
     lines = str(error).strip().splitlines()
     return lines[0] if lines else type(error).__name__
+
+
+def explained(error: BaseException, where: object = None) -> str:
+    """The file that an error is about, or else `where`, and its cause."""
+    named = getattr(error, "filename", None) or where
+    return f"{named}: {cause_of(error)}" if named else cause_of(error)
+
+
+def _first_of_pydantics(error: Any) -> str:
+    fault = error.errors()[0]
+    where = ".".join(map(str, fault["loc"]))[:80]
+    cause = "no such key" if fault["type"] == "extra_forbidden" else fault["msg"]
+    return f"{where}: " * bool(where) + str(cause).removeprefix("Value error, ")
 
 
 def some_of(names: Sequence[object], most: int = 5) -> str:

@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 import torch
+from editing import reseal
 from safetensors.torch import load_file, save_file
 
 import cutline
@@ -54,6 +55,7 @@ def test_an_ensemble_is_between_its_members_and_is_named_in_the_signature(
     weights = load_file(model / "decoder.safetensors")
     flattened = {key: torch.mul(weights[key], 0.5) for key in ("norm.weight", "norm.bias")}
     save_file(weights | flattened, other / "decoder.safetensors")
+    reseal(other)
     path = next(iter(photos))
     together = pickle.loads(pickle.dumps(cutline.Captioner.load([model, other]))).caption(path)
     assert cutline.caption(path, other).score < together.score < cutline.caption(path, model).score

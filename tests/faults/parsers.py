@@ -194,6 +194,7 @@ def journals(content, folder):
     ]
 )
 def recipes_and_studies(content, folder):
+    shutil.copy(STORED / "0.1/recipe.toml", folder)
     read, content = chosen(content, (load_recipe, lambda path: read_study(path, {}, {})))
     return read(put(folder, "file.toml", content))
 

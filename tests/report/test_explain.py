@@ -1,8 +1,6 @@
 import io
-import json
 import math
 import random
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +8,7 @@ import pytest
 import torch
 from browsing import accessibility_faults, chromium, needs_chromium, visiting
 from drawing import COLOURS, save_tiny_encoder
+from editing import reworded
 from PIL import Image, ImageDraw, features
 
 import cutline
@@ -150,11 +149,7 @@ def test_the_picture_has_a_lit_tile_for_each_word_and_replaces_no_photo(run, loo
 
 @needs_chromium
 def test_words_of_any_script_are_text_on_the_page_and_arabic_runs_from_the_right(model, photos):
-    copy = Path(shutil.copytree(model, "copy"))
-    vocabulary = (copy / "vocabulary.json").read_text(encoding="utf-8")
-    for old, new in {"a": "كلب", "red": "红", "circle": HOSTILE}.items():
-        vocabulary = vocabulary.replace(f'"{old}"', json.dumps(new))
-    (copy / "vocabulary.json").write_text(vocabulary, encoding="utf-8")
+    copy = reworded(model, "copy", {"a": "كلب", "red": "红", "circle": HOSTILE})
     cutline.explain("photos/000.png", copy, output="a.html")
     with chromium() as browser, visiting(browser, Path("a.html").resolve().as_uri()) as page:
         words = page.locator(".word").all()

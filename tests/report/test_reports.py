@@ -4,6 +4,7 @@ import shutil
 import pytest
 from browsing import accessibility_faults, chromium, needs_chromium, visiting
 from drawing import drawn_corpus
+from editing import reworded
 
 import cutline
 
@@ -57,9 +58,7 @@ def test_a_corpus_report_has_its_counts_samples_and_problems(run, browser, hosti
 
 
 def test_an_evaluation_report_shows_models_side_by_side(run, browser, model, hostile, tmp_path):
-    other = shutil.copytree(model, tmp_path / "<b>other")
-    vocabulary = other / "vocabulary.json"
-    vocabulary.write_text(vocabulary.read_text().replace('"red"', '"pink"'))
+    other = reworded(model, tmp_path / "<b>other", {"red": "pink"})
     command = ("evaluate", hostile, "--model", model, "--split", "all", "--compare", other)
     assert run(*command).refused("--compare goes with --report")
     ours = json.loads(run(*command, "--report", report := tmp_path / "a.html", "--json").out)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from default_model import skipping_without_the_hub
 from drawing import drawn_corpus
+from editing import edit
 from PIL import Image, ImageDraw
 
 import cutline
@@ -117,16 +118,14 @@ def test_a_hundred_validation_pictures_calibrate_a_model(model, tiny, tmp_path):
 )
 def test_a_damaged_file_is_refused_by_name(run, model, tmp_path, change, said):
     path = shutil.copytree(model, tmp_path / "copy") / "confidence.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    edit(path, lambda it: it.update(change))
     assert run("caption", DEMO, "--model", path.parent).refused(path, said)
 
 
 def test_a_model_without_the_file_is_as_sure_as_its_symbols_are_likely(model, photos):
     copy = Path(shutil.copytree(model, "copy"))
     (copy / "confidence.json").unlink()
-    manifest = json.loads((copy / "model.json").read_text())
-    del manifest["confidence"]
-    (copy / "model.json").write_text(json.dumps(manifest))
+    edit(copy / "model.json", lambda it: it.pop("confidence"))
     caption = cutline.caption("photos/000.png", copy)
     codes = dict(json.loads((copy / "vocabulary.json").read_text())["words"])
     symbols = 1 + sum(len(codes[word]) for word in caption.text.split())

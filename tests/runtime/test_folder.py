@@ -1,6 +1,5 @@
 """Opening models, and getting their encoders."""
 
-import json
 import os
 import shutil
 import socket
@@ -9,6 +8,7 @@ import sys
 
 import huggingface_hub.file_download
 import pytest
+from editing import edit
 
 import cutline
 from cutline.runtime.folder import GRAPHS
@@ -21,12 +21,6 @@ def copy(model, tmp_path, monkeypatch):
     """A model to damage, on a machine that has never prepared its encoder."""
     monkeypatch.setenv("CUTLINE_CACHE", str(tmp_path / "cache"))
     return shutil.copytree(model, tmp_path / "copy")
-
-
-def edit(path, change):
-    stored = json.loads(path.read_text(encoding="utf-8"))
-    change(stored)
-    path.write_text(json.dumps(stored))
 
 
 @pytest.mark.parametrize(
@@ -49,7 +43,7 @@ def test_a_truncated_or_missing_file_is_named(run, photos, copy, name):
 @pytest.mark.parametrize(
     ("name", "change", "said"),
     [
-        ("model.json", lambda it: it.update(format=3), "upgrade cutline"),
+        ("model.json", lambda it: it.update(format=99), "upgrade cutline"),
         ("model.json", lambda it: it.pop("kind"), "not a cutline model"),
         ("model.json", lambda it: it["encoder"].update(sha256="0" * 64), "not the weights"),
         ("vocabulary.json", lambda it: it.update(format=2), "upgrade cutline"),

@@ -1,34 +1,11 @@
 """`--model owner/name`, against a stand-in for the hub that serves a folder as it is."""
 
-import hashlib
 import os
 import subprocess
 import sys
 from pathlib import Path
 
-from serving import Quiet, http_server
-
-COMMIT = "c" * 40
-
-
-def hub_of(folder):
-    class Hub(Quiet):
-        def do_HEAD(self):
-            repository, _, rest = self.path.partition("?")[0].partition("/resolve/")
-            file = folder / rest.partition("/")[2]
-            is_there = repository == "/someone/shapes" and file.is_file()
-            content = file.read_bytes() if is_there else b""
-            self.send_response(200 if is_there else 404)
-            self.send_header("X-Repo-Commit", COMMIT)
-            self.send_header("ETag", f'"{hashlib.sha1(content).hexdigest()}"')
-            self.send_header("Content-Length", len(content))
-            self.end_headers()
-            return content
-
-        def do_GET(self):
-            self.wfile.write(self.do_HEAD())
-
-    return http_server(Hub)
+from serving import hub_of
 
 
 def test_a_model_is_fetched_by_name_once_and_without_its_checkpoint(model, photos, tmp_path):

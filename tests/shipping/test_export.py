@@ -1,4 +1,3 @@
-import json
 import re
 import shutil
 import sys
@@ -8,6 +7,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from default_model import skipping_without_the_hub
+from editing import edit
 from PIL import Image
 
 import cutline
@@ -23,9 +23,7 @@ def exported(model, tmp_path_factory):
 def test_an_export_needs_neither_its_encoder_nor_a_cache(run, model, photos, monkeypatch, flags):
     assert run("export", model, "--out", "shipped", *flags).status == 0
     moved = Path("shipped").rename("moved")
-    manifest = json.loads((moved / "model.json").read_text())
-    manifest["encoder"]["name"] = "/nowhere"
-    (moved / "model.json").write_text(json.dumps(manifest))
+    edit(moved / "model.json", lambda it: it["encoder"].update(name="/nowhere"))
     monkeypatch.setenv("CUTLINE_CACHE", "unused")
 
     captions = list(cutline.Captioner.load(moved).caption_many(photos))

@@ -65,7 +65,7 @@ def test_it_resumes_without_the_model_that_it_started_from(run, model, shapes, t
     assert run("train", shapes, *out, "--from", first, *flags(STILL)).status == 0
     shutil.rmtree(first)
     assert run("train", shapes, *out, "--resume", "--set", "train.epochs=2").status == 0
-    ruinous = flags({"train.epochs": 1, "train.learning_rate": 10})
+    ruinous = flags({"train.epochs": 1, "train.learning_rate": 10, "train.precision": "float32"})
     ran = run("train", shapes, "--out", tmp_path / "worse", "--from", model, *ruinous)
     assert "warning: no epoch reached the CIDEr-D of the model" in ran.err
     ran = run("train", shapes, "--out", model, "--resume", "--from", tmp_path / "run")

@@ -53,7 +53,9 @@ def test_the_default_recipe(model, unseen):
         ("comic-character", SPELLED | {"decoder.heads": 1}),
         (
             "comic-word-untied",
-            SPELLED | {"text.code": "subword", "text.base": 24, "decoder.share_embeddings": True},
+            SPELLED
+            | {"text.code": "subword", "text.base": 24, "decoder.share_embeddings": True}
+            | {"train.epochs": 16},
         ),
         ("show-tell", {"text.lemmatise": True, "train.augment": "flip"}),
         (

@@ -9,6 +9,7 @@ import pytest
 from browsing import accessibility_faults, chromium, needs_chromium, visiting
 from default_model import skipping_without_the_hub
 from drawing import draw_many
+from editing import reworded
 from PIL import Image
 from playwright.sync_api import expect
 from real_data import DATA, needs_real_data
@@ -193,17 +194,8 @@ def test_the_modules_pixels_are_pillows(browser, site_url, tmp_path):
 
 
 def test_words_in_any_script_are_joined_as_python_joins_them_and_stay_text(browser, model, photos):
-    copy = Path(shutil.copytree(model, "copy"))
-    vocabulary = (copy / "vocabulary.json").read_text(encoding="utf-8")
-    for old, new in {
-        "red": "红",
-        "green": "'s",
-        "blue": "🙂",
-        "cross": "🙃",
-        "square": HOSTILE,
-    }.items():
-        vocabulary = vocabulary.replace(f'"{old}"', json.dumps(new))
-    (copy / "vocabulary.json").write_text(vocabulary, encoding="utf-8")
+    words = {"red": "红", "green": "'s", "blue": "🙂", "cross": "🙃", "square": HOSTILE}
+    copy = reworded(model, "copy", words)
     export = cutline.export_model(copy, "site", web=True)
     expected = [it.text for it in cutline.Captioner.load(export).caption_many(photos)]
     assert {"a红circle", "a's circle", "a 🙂🙃", f"a 🙂 {HOSTILE}"} < set(expected)

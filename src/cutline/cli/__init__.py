@@ -25,8 +25,9 @@ from cutline.cli import (
     study,
     train,
 )
-from cutline.cli.status import NOTHING_DONE, complain
-from cutline.errors import CutlineError, cause_of
+from cutline.cli.status import NOTHING_DONE, SOME_FAILED, complain
+from cutline.cli.streams import guard_streams
+from cutline.errors import CutlineError, explained
 
 app = typer.Typer(
     add_completion=False,
@@ -73,6 +74,7 @@ def start() -> None:
         gc.set_threshold(200_000)  # They make many objects, and no garbage.
         os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # NumPy's idle threads would spin.
         os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    guard_streams()
     try:
         main()
     finally:
@@ -87,10 +89,12 @@ def main() -> None:
     warnings.filterwarnings("ignore", module="PIL")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     try:
-        app(prog_name="cutline")
-    except CutlineError as error:
-        complain(str(error))
-        sys.exit(NOTHING_DONE)
-    except OSError as error:
-        complain(f"{error.filename}: {cause_of(error)}" if error.filename else cause_of(error))
+        try:
+            app(prog_name="cutline")
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:  # As `head` leaves it, which is no news.
+        sys.exit(SOME_FAILED)
+    except (CutlineError, OSError, MemoryError) as error:
+        complain(str(error) if isinstance(error, CutlineError) else explained(error))
         sys.exit(NOTHING_DONE)

@@ -108,5 +108,12 @@ def _sources(paths: list[str]) -> Iterator[str]:
             continue
         for line in sys.stdin.buffer:
             # `find -print0` ends names with zeros, and Windows may begin a list with a mark.
-            names = os.fsdecode(line.removeprefix(b"\xef\xbb\xbf").rstrip(b"\r\n")).split("\0")
+            names = _decoded(line.removeprefix(b"\xef\xbb\xbf").rstrip(b"\r\n")).split("\0")
             yield from (name for name in names if name.strip())
+
+
+def _decoded(line: bytes) -> str:
+    try:
+        return os.fsdecode(line)
+    except UnicodeDecodeError:  # Only on Windows, whose `dir /b` writes in the console's code page.
+        return line.decode("oem", "replace")

@@ -10,9 +10,7 @@ from cutline.metrics.names import LABELS
 
 
 def info(
-    model: Annotated[
-        str | None, Argument(help="A model folder. Default: the default model.")
-    ] = None,
+    model: Annotated[str | None, Argument(help="A model folder, a hub name, or `default`.")] = None,
     recipe: options.RecipeName = None,
     words: Annotated[
         int | None, Option(metavar="N", help="With --recipe: the vocabulary's size.")

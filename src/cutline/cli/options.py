@@ -53,13 +53,14 @@ Worst = Annotated[int, Option(min=0, metavar="N", help="List the N worst.")]
 
 
 def parse_settings(assignments: list[str] | None) -> dict[str, str]:
-    settings = {}
-    for assignment in assignments or []:
-        key, equals, value = assignment.partition("=")
-        if not equals:
-            raise RecipeError(f"--set {assignment}: expected KEY=VALUE, as in train.epochs=5")
-        settings[key.strip()] = value.strip()
-    return settings
+    pairs = parse_pairs("--set", assignments, "KEY=VALUE, as in train.epochs=5")
+    return {key.strip(): value.strip() for key, value in pairs.items()}
+
+
+def parse_pairs(flag: str, assignments: list[str] | None, form: str) -> dict[str, str]:
+    if wrong := [it for it in assignments or () if "=" not in it]:
+        raise RecipeError(f"{flag} {wrong[0]}: expected {form}")
+    return dict(it.split("=", 1) for it in assignments or ())
 
 
 def _reading(

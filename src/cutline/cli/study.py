@@ -8,7 +8,6 @@ from typer import Argument, Option
 
 from cutline.cli import options
 from cutline.cli.status import NOTHING_DONE, SOME_FAILED, complain, showing_progress
-from cutline.errors import CutlineError
 
 
 def study(
@@ -32,11 +31,9 @@ def study(
     """Train and compare several designs, with intervals and paired tests."""
     from cutline.study import run_study
 
-    if wrong := [it for it in data or () if "=" not in it]:
-        raise CutlineError(f"--data {wrong[0]}: expected NAME=PATH")
     with showing_progress() as listener:
         result = run_study(
-            file, out, data=dict(it.split("=", 1) for it in data or ()),
+            file, out, data=options.parse_pairs("--data", data, "NAME=PATH"),
             settings=options.parse_settings(settings), max_epochs=max_epochs,
             shard=shard, device=device, dry_run=dry_run,
             report_only=report_only, on_event=listener,

@@ -17,7 +17,7 @@ from cutline.networks.pooling import GridPool
 from cutline.runtime.decoder import ATTENTION, NEXT
 from cutline.runtime.folder import ENCODER_GRAPH, START_GRAPH, STEP_GRAPH
 from cutline.search.state import State
-from cutline.storage import cache_root, write_whole
+from cutline.storage import cache_folder, cache_root, write_whole
 
 # An example axis of 1 would be frozen into the graph.
 _IMAGES, _HYPOTHESES, _STEPS = 2, 3, 5
@@ -94,7 +94,7 @@ def encoder_graph(encoder: Encoder) -> Graph:
         {f"backbone.network.{name}": key for name, key in encoder.file_keys.items()},
     )
     with suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
+        cache_folder("graphs")
         write_whole(path, hashlib.sha256(graph.content).digest() + graph.content)
     return graph
 

@@ -13,6 +13,8 @@ import torch
 from onnxscript.optimizer import optimize
 from torch import Tensor, nn
 
+from cutline.runtime.references import FILLED_LATER
+
 # Both are read by every ONNX Runtime that we support.
 _OPSET = 18
 _IR_VERSION = 9
@@ -94,7 +96,7 @@ def _inputs_to_references(graph: onnx.GraphProto, shapes: dict[str, list[int]]) 
     for key in used:
         tensor = graph.initializer.add(name=key, dims=shapes[key], data_type=onnx.TensorProto.FLOAT)
         tensor.data_location = onnx.TensorProto.EXTERNAL
-        tensor.external_data.add(key="location", value="filled-from-safetensors")
+        tensor.external_data.add(key="location", value=FILLED_LATER)
 
 
 def _name_axes(graph: onnx.GraphProto) -> None:

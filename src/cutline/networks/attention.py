@@ -4,7 +4,6 @@ import torch
 from torch import Tensor, nn
 
 from cutline.networks.dropout import Dropout
-from cutline.networks.fused.attention import FusedAttention
 from cutline.settings import DecoderSettings
 
 _FIRST_TEMPERATURE = 5.0
@@ -40,33 +39,20 @@ class AdditiveAttention(nn.Module):
             return keys, self.value(features)
         return keys, features  # Equation 6
 
-    def fused(self, prepared: tuple[Tensor, ...], images: Tensor) -> FusedAttention | None:
-        """The same `_scores` and `_context`, faster, for captions of these images."""
-        keys, values, heads = prepared[0], prepared[-1], len(self.key_heads)
-        return FusedAttention.where_possible(keys, values, images, self.score, heads, self.norm)
-
-    def forward(
-        self, prepared: tuple[Tensor, ...], query: Tensor, fused: FusedAttention | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """`self.query(hidden)` (B, N, k) → the context (B, N, q) and the weights (B, N, g, L)."""
-        scores = fused.scores(query) if fused else self._scores(prepared[0], query)
+    def forward(self, prepared: tuple[Tensor, ...], hidden: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, N, n) → the context (B, N, q) and the weights (B, N, g, L)."""
+        scores = self._scores(prepared, self.query(hidden))
         weights = torch.softmax(scores / self.temperature, dim=-1)  # Equation 7
-        kept = self.dropout(weights)
-        return fused.context(kept) if fused else self._context(prepared[-1], kept), weights
+        return self._context(prepared, self.dropout(weights)), weights
 
-    def _scores(self, keys: Tensor, query: Tensor) -> Tensor:
+    def _scores(self, prepared: tuple[Tensor, ...], query: Tensor) -> Tensor:
         """Equation 8, with each head summing its own slice of the channels."""
-        # tanh x = 2 sigmoid 2x - 1, and torch's sigmoid is several times faster on some CPUs. The
-        # twos go into the small vectors, and the softmax doesn't notice the constant.
-        summed = keys[:, None] + query[:, :, None]  # (B, N, L, k)
-        gain, bias = 2 * self.norm.weight, 2 * self.norm.bias
-        mixed = nn.functional.layer_norm(summed, self.norm.normalized_shape, gain, bias).sigmoid_()
-        scores: Tensor = (2 * self.score * self.key_heads) @ mixed.flatten(0, 2).T  # (g, B·N·L)
-        return torch.unflatten(scores, 1, mixed.shape[:3]).permute(1, 2, 0, 3)
+        mixed = torch.tanh(self.norm(prepared[0][:, None] + query[:, :, None]))  # (B, N, L, k)
+        return (mixed @ (self.score * self.key_heads).T).mT
 
-    def _context(self, values: Tensor, weights: Tensor) -> Tensor:
+    def _context(self, prepared: tuple[Tensor, ...], weights: Tensor) -> Tensor:
         """Equation 6: each head's mean of the values, of which it keeps its own slice."""
-        means: Tensor = weights.flatten(1, 2) @ values  # (B, N·g, q)
+        means = weights.flatten(1, 2) @ prepared[-1]  # (B, N·g, q)
         by_head = torch.unflatten(means, 1, (-1, len(self.value_heads)))
         return (by_head * self.value_heads).sum(dim=2)
 

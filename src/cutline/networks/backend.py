@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 import torch
 
-from cutline.errors import ModelError, RecipeError
+from cutline.errors import RecipeError
 from cutline.images import Pixels
-from cutline.networks.backbones.backbone import read_tensors
-from cutline.networks.decoders import build_decoder, pool_for, stepper
+from cutline.networks.decoders import pool_for, stepper, trained_decoder
 from cutline.networks.devices import device_named
 from cutline.networks.loading import reload_encoder
 from cutline.runtime.engine import Engine
-from cutline.runtime.folder import DECODER_FILE, ModelFolder
+from cutline.runtime.folder import ModelFolder
 from cutline.runtime.sessions import Array
 from cutline.search.state import State
 
@@ -52,14 +51,10 @@ class TorchDecoder:
                 f"{model.path}: its decoder is the class {recipe.decoder.kind}, and opening a "
                 f"model imports no code. If you trust it, add --decoder {recipe.decoder.kind}"
             )
-        self._decoder = build_decoder(recipe, encoder, model.vocabulary.symbols)
-        try:
-            self._decoder.load_state_dict(read_tensors(model.path / DECODER_FILE))
-        except RuntimeError as error:
-            raise ModelError(f"{model.path / DECODER_FILE}: doesn't fit its decoder") from error
+        self._decoder = trained_decoder(model).to(device)
         self.attends_ahead = recipe.decoder.kind == "comic"
         self._pool = pool_for(recipe, encoder).to(self._device)
-        self.step = stepper(self._decoder.to(self._device).eval())
+        self.step = stepper(self._decoder)
 
     @torch.inference_mode()
     def start(self, features: Array, embedding: Array) -> State:

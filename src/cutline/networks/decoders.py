@@ -7,13 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cutline.errors import RecipeError, cause_of
+from cutline.errors import ModelError, RecipeError, cause_of
+from cutline.networks.backbones.backbone import read_tensors
 from cutline.networks.comic import Comic
 from cutline.networks.decoder import Decoder, DecoderSpec
 from cutline.networks.pooling import GridPool
 from cutline.networks.show_tell import ShowAttendTell, ShowTell
 from cutline.networks.transformer import Transformer
 from cutline.recipe import Recipe
+from cutline.runtime.folder import DECODER_FILE, ModelFolder
 from cutline.runtime.manifest import EncoderRecord
 from cutline.runtime.sizes import check_heads
 from cutline.search.beam import Hypothesis, search
@@ -37,17 +39,28 @@ def build_decoder(recipe: Recipe, encoder: EncoderRecord, symbols: int) -> Decod
         check_heads(settings, encoder.channels)
         return _DECODERS[settings.kind](settings, symbols, encoder.channels, encoder.embedding)
     spec = DecoderSpec(
-        symbols=symbols, locations=_side(recipe, encoder) ** 2, channels=encoder.channels,
-        image_embedding=encoder.embedding,
+        symbols=symbols, locations=recipe.encoder.side_of_grid(encoder.grid) ** 2,
+        channels=encoder.channels, image_embedding=encoder.embedding,
         **settings.model_dump(include={"hidden", "embedding", "attention", "heads", "dropout"}),
         options=dict(settings.options),
     )  # fmt: skip
     return _imported(settings.kind)(spec)
 
 
+def trained_decoder(model: ModelFolder) -> Decoder:
+    """It too imports the class that the recipe names."""
+    manifest, tensors = model.manifest, read_tensors(model.file(DECODER_FILE))
+    decoder = build_decoder(manifest.recipe, manifest.encoder, model.vocabulary.symbols)
+    try:
+        decoder.load_state_dict(tensors)
+    except RuntimeError as error:
+        raise ModelError(f"{model.path / DECODER_FILE}: doesn't fit its decoder") from error
+    return decoder.eval()
+
+
 def pool_for(recipe: Recipe, encoder: EncoderRecord) -> GridPool:
     """From the grid that the encoder gives to the one that the decoder takes."""
-    return GridPool(encoder.grid, _side(recipe, encoder))
+    return GridPool(encoder.grid, recipe.encoder.side_of_grid(encoder.grid))
 
 
 def stepper(decoder: Decoder) -> Step:
@@ -72,10 +85,6 @@ def search_with(
     return search(
         stepper(decoder.eval()), decoder.start(features, embedding), spelling, plan, names
     )
-
-
-def _side(recipe: Recipe, encoder: EncoderRecord) -> int:
-    return encoder.grid if isinstance(recipe.encoder.grid, str) else recipe.encoder.grid
 
 
 def _imported(path: str) -> type[Decoder]:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cutline.errors import ModelError, RecipeError
+from cutline.errors import CutlineError, ModelError, RecipeError, cause_of
 from cutline.networks.backbones.backbone import Backbone, read_tensors
 from cutline.networks.backbones.dinov2 import Dinov2
 from cutline.networks.backbones.googlenet import GoogLeNet, fetch_googlenet
@@ -75,12 +75,7 @@ def _built(
     inside: bool,
 ) -> Encoder:
     size, tensors = settings.image_size, read_tensors(weights)
-    backbone: Backbone
-    if config is not None and "architecture" not in config:
-        backbone = Dinov2(config, settings, tensors, weights)
-    else:
-        backbone = GoogLeNet() if config is None else TimmModel(config, size)
-        backbone.load(tensors, weights)
+    backbone = _backbone(settings, config, tensors, weights)
     side, channels, embedding = _probe(backbone.eval(), settings)
     grid = settings.side_of_grid(side)
     if grid > side:
@@ -107,6 +102,21 @@ def _built(
         early_layer=backbone.early_layer,
     )
     return Encoder(backbone, side, record, file_keys or {key: key for key in own})
+
+
+def _backbone(
+    settings: EncoderSettings, config: dict[str, Any] | None, tensors: dict[str, Tensor], path: Path
+) -> Backbone:
+    try:
+        if config is not None and "architecture" not in config:
+            return Dinov2(config, settings, tensors, path)
+        backbone = GoogLeNet() if config is None else TimmModel(config, settings.image_size)
+    except CutlineError:
+        raise
+    except Exception as error:  # The configuration is anyone's, and the libraries trust it.
+        raise ModelError(f"{path}: its configuration can't be built: {cause_of(error)}") from error
+    backbone.load(tensors, path)
+    return backbone
 
 
 @torch.no_grad()

@@ -1,6 +1,6 @@
 """The empirical study's decoders: Show and Tell, and Show, Attend and Tell."""
 
-from collections.abc import Sequence
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from cutline.networks.dropout import Dropout
 from cutline.networks.fused.attention import FusedAttention
 from cutline.networks.recurrent import Recurrent
-from cutline.networks.unrolled import Layer
+from cutline.networks.stand_ins import with_fused, with_parts
+from cutline.networks.unrolled import unrolled
 from cutline.search.state import State
 from cutline.settings import DecoderSettings
 
@@ -40,14 +41,8 @@ class ShowTell(_StartedByProjection):
     def start(self, features: Tensor, embedding: Tensor) -> State:
         return State((), self._first(embedding))
 
-    def _stepped_layers(self) -> list[nn.Linear]:
-        return [self.gates]
-
-    def _advance(
-        self, state: State, embedded: Tensor, layers: Sequence[Layer], fused: FusedAttention | None
-    ) -> tuple[None, State]:
-        (hidden, memory), (gates,) = state.hypothesis, layers
-        return None, State((), self._cell(embedded, hidden, memory, gates))
+    def _advance(self, state: State, embedded: Tensor) -> tuple[None, State]:
+        return None, State((), self._cell(embedded, *state.hypothesis))
 
 
 class ShowAttendTell(_StartedByProjection):
@@ -67,24 +62,25 @@ class ShowAttendTell(_StartedByProjection):
     def start(self, features: Tensor, embedding: Tensor) -> State:
         return State((self.key(features), features), self._first(features.mean(dim=1)))
 
-    def _fused(self, image: tuple[Tensor, ...], images: Tensor) -> FusedAttention | None:
-        return FusedAttention.where_possible(image[0], image[1], images, self.score.weight[0])
+    def _advance(self, state: State, embedded: Tensor) -> tuple[Tensor, State]:
+        hidden, memory = state.hypothesis
+        weights = torch.softmax(self._scores(state.image, self.query(hidden)), -1)  # (B, N, 1, L)
+        mean = self._context(state.image, self.attention_dropout(weights))
+        inputs = torch.cat([embedded, torch.sigmoid(self.context_gate(hidden)) * mean], dim=-1)
+        return weights, State(state.image, self._cell(inputs, hidden, memory))
 
-    def _stepped_layers(self) -> list[nn.Linear]:
-        return [self.gates, self.query, self.context_gate]
-
-    def _advance(
-        self, state: State, embedded: Tensor, layers: Sequence[Layer], fused: FusedAttention | None
-    ) -> tuple[Tensor, State]:
-        (hidden, memory), (gates, query, gate) = state.hypothesis, layers
-        scores = fused.scores(query(hidden)) if fused else self._scores(state, query(hidden))
-        weights = torch.softmax(scores, dim=-1)  # (B, N, 1, L)
-        kept = self.attention_dropout(weights)
-        mean = fused.context(kept) if fused else kept[:, :, 0] @ state.image[1]
-        inputs = torch.cat([embedded, torch.sigmoid(gate(hidden)) * mean], dim=-1)
-        return weights, State(state.image, self._cell(inputs, hidden, memory, gates))
-
-    def _scores(self, state: State, query: Tensor) -> Tensor:
-        mixed = torch.relu(state.image[0][:, None] + query[:, :, None])  # (B, N, L, k)
+    def _scores(self, image: tuple[Tensor, ...], query: Tensor) -> Tensor:
+        mixed = torch.relu(image[0][:, None] + query[:, :, None])  # (B, N, L, k)
         scores: Tensor = self.score(mixed).mT
         return scores
+
+    def _context(self, image: tuple[Tensor, ...], weights: Tensor) -> Tensor:
+        return weights[:, :, 0] @ image[1]
+
+    def _sped_up(
+        self, image: tuple[Tensor, ...], images: Tensor
+    ) -> tuple[Self, tuple[Tensor, ...]]:
+        stepped = ("gates", "query", "context_gate")
+        fast = with_parts(self, **{name: unrolled(getattr(self, name)) for name in stepped})
+        fused = FusedAttention.where_possible(image[0], image[1], images, self.score.weight[0])
+        return (with_fused(fast, fused), ()) if fused else (fast, image)

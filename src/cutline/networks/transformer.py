@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from cutline.networks.decoder import Captions, Decoder
 from cutline.networks.dropout import Dropout
+from cutline.networks.output import output_layer
 from cutline.networks.padding import Padding, by_caption_and_by_image
-from cutline.networks.shared_output import SharedOutput
 from cutline.search.state import State
 from cutline.settings import DecoderSettings
 
@@ -35,8 +35,7 @@ class Transformer(Decoder):
         own = 1 if settings.share_layers else settings.layers
         self.layers = nn.ModuleList(_Layer(settings) for _ in range(own))
         self.norm = nn.LayerNorm(n)
-        shares = settings.share_embeddings
-        self.output = SharedOutput(n, m, symbols) if shares else nn.Linear(n, symbols)
+        self.output = output_layer(settings, self.embed)
         self.dropout = Dropout(settings.dropout)
         self.register_buffer("frequencies", _LONGEST_WAVE ** -(torch.arange(n) / n), False)
         for module in self.modules():
@@ -45,7 +44,7 @@ class Transformer(Decoder):
             if isinstance(module, nn.Linear) and module.bias is not None:
                 nn.init.zeros_(module.bias)
         nn.init.normal_(self.embed.weight, std=m**-0.5)
-        if shares:  # With gains all alike, it would begin by predicting the symbol it was given.
+        if settings.share_embeddings:  # With like gains, it would begin by echoing its input.
             self.norm.weight.data[::2] = -1
 
     def start(self, features: Tensor, embedding: Tensor) -> State:
@@ -65,7 +64,7 @@ class Transformer(Decoder):
                 hidden, said[2 * at], said[2 * at + 1], keys, values
             )
             looked.append(weights)
-        scores = torch.log_softmax(self._logits(hidden), dim=-1)
+        scores = torch.log_softmax(self.output(self.norm(hidden)), dim=-1)
         return scores, torch.stack(looked).mean(dim=0), State(state.image, tuple(said))
 
     def forward(
@@ -78,7 +77,7 @@ class Transformer(Decoder):
         hidden = self._inputs(captions.inputs, by_caption.columns, whole)
         for layer, keys, values in self._each_layer(state):
             hidden = layer(hidden, by_caption, by_image, keys, values)
-        return self._logits(hidden), None
+        return self.output(self.norm(hidden)), None
 
     def _each_layer(self, state: State) -> list[tuple["_Layer", Tensor, Tensor]]:
         own = list(zip(self.layers, state.image[1::2], state.image[2::2], strict=True))
@@ -90,11 +89,6 @@ class Transformer(Decoder):
         waves = torch.sin(places[:, None] * self.frequencies + quarter_turns * torch.pi / 2)
         inputs: Tensor = self.dropout(embedded + waves + image)
         return inputs
-
-    def _logits(self, hidden: Tensor) -> Tensor:
-        shared = [self.embed.weight] if isinstance(self.output, SharedOutput) else []
-        logits: Tensor = self.output(self.norm(hidden), *shared)
-        return logits
 
     def _state_names(self, state: State) -> tuple[tuple[str, ...], tuple[str, ...]]:
         def pairs(prefix: str, count: int) -> tuple[str, ...]:

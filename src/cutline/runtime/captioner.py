@@ -12,12 +12,12 @@ from cutline.images import ImageInput, as_it_is_now, name_of
 from cutline.runtime.engine import Caption, Engine, Source
 from cutline.runtime.folder import (
     DEFAULT_MODEL,
-    MANIFEST_FILE,
     Models,
     each_of,
     is_on_the_hub,
     open_models,
 )
+from cutline.runtime.manifest import MANIFEST_FILE
 from cutline.runtime.speed import Device, Precision, Speed
 from cutline.search.options import SearchOptions
 from cutline.search.plan import Plan
@@ -117,7 +117,7 @@ def caption(
 
 def _locations_of(model: Models) -> _Locations:
     return tuple(
-        str(it) if it == DEFAULT_MODEL or is_on_the_hub(it) else Path(it).resolve()
+        str(it) if it == DEFAULT_MODEL or is_on_the_hub(it) else Path(os.path.realpath(it))
         for it in each_of(model)
     )
 

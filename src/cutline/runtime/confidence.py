@@ -7,12 +7,15 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
+from cutline.documents import check_format, parse_json, read_note
 from cutline.errors import ModelError, cause_of
 from cutline.runtime.folder import CONFIDENCE_FILE, ModelFolder
 from cutline.runtime.sessions import Array
 from cutline.search.beam import Hypothesis
+
+CONFIDENCE_FORMAT = 1
 
 
 class Confidence(BaseModel):
@@ -20,7 +23,7 @@ class Confidence(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
-    format: Literal[1] = 1
+    format: int = CONFIDENCE_FORMAT
     channels: int = Field(ge=1)
     prototypes: str
     """Typical embeddings of the training pictures: rows of int8, in base64."""
@@ -34,21 +37,22 @@ class Confidence(BaseModel):
     def of(cls, model: ModelFolder) -> "Confidence | None":
         if model.manifest.confidence is None:
             return None
-        return cls._read(model.path / CONFIDENCE_FILE, model.manifest.encoder.embedding)
+        return cls._read(model.file(CONFIDENCE_FILE), model.manifest.encoder.embedding)
 
     @classmethod
     def _read(cls, path: Path, channels: int) -> "Confidence":
         try:
-            confidence = cls.model_validate_json(path.read_bytes())
+            if isinstance(stored := parse_json(text := read_note(path)), dict):
+                check_format(stored.get("format", 1), "confidence", CONFIDENCE_FORMAT)
+            confidence = cls.model_validate_json(text)
             if confidence.channels != channels or not len(confidence._directions):
                 raise ValueError("it isn't of this model's encoder")
-        except ValidationError as error:
-            fault = error.errors()[0]
-            cause = "a newer format; upgrade cutline" if "format" in fault["loc"] else fault["msg"]
-            raise ModelError(f"{path}: {cause}") from error
         except (OSError, ValueError) as error:
             raise ModelError(f"{path}: {cause_of(error)}") from error
         return confidence
+
+    def to_json(self) -> bytes:
+        return self.model_dump_json().encode() + b"\n"
 
     @property
     def kind(self) -> Literal["calibrated", "uncalibrated"]:

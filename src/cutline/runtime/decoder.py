@@ -1,8 +1,8 @@
 """A model's decoder on ONNX Runtime."""
 
-from cutline.errors import ModelError, cause_of
+from cutline.errors import ModelError
 from cutline.runtime.folder import DECODER_FILE, START_GRAPH, STEP_GRAPH, ModelFolder
-from cutline.runtime.sessions import Array, Session, open_session, open_whole, read_weights
+from cutline.runtime.sessions import Array, Session, open_session, read_weights, running
 from cutline.search.state import Indices, Scores, State
 
 ATTENTION = "attention"
@@ -15,8 +15,11 @@ class OnnxDecoder:
 
     def __init__(self, model: ModelFolder) -> None:
         self._start, self._step = _opened(model, START_GRAPH), _opened(model, STEP_GRAPH)
-        scores, *others = self._step.get_outputs()
-        if scores.shape[-1] != model.vocabulary.symbols:
+        self._start_graph, self._step_graph = model.path / START_GRAPH, model.path / STEP_GRAPH
+        if len(outputs := self._step.get_outputs()) < 2 or outputs[0].name != "scores":
+            raise ModelError(f"{self._step_graph}: not a decoder's step")
+        scores, *others = outputs
+        if scores.shape[2:] != [model.vocabulary.symbols]:
             raise ModelError(
                 f"{model.path}: the vocabulary and the decoder are of different models"
             )
@@ -28,24 +31,21 @@ class OnnxDecoder:
 
     def start(self, features: Array, embedding: Array) -> State:
         inputs = {"features": features, "embedding": embedding}
-        parts = self._start.run([*self._image, *self._hypothesis], inputs)
+        with running(self._start_graph):
+            parts = self._start.run([*self._image, *self._hypothesis], inputs)
         return State(tuple(parts[: len(self._image)]), tuple(parts[len(self._image) :]))
 
     def step(self, state: State, symbols: Indices) -> tuple[Scores, Array | None, State]:
         names, parts = self._image + self._hypothesis, state.image + state.hypothesis
         inputs = dict(zip(names, parts, strict=True), symbols=symbols)
-        scores, *carried = self._step.run(None, inputs)
+        with running(self._step_graph):
+            scores, *carried = self._step.run(None, inputs)
         attention = carried.pop(0) if len(carried) > len(self._hypothesis) else None
         return scores, attention, State(state.image, tuple(carried))
 
 
 def _opened(model: ModelFolder, name: str) -> Session:
-    if model.manifest.exported:
-        return open_whole(model.path / name)
-    weights = read_weights(model.path / DECODER_FILE, model.manifest.graphs[name])
-    try:
-        return open_session((model.path / name).read_bytes(), weights, fold=False)
-    except Exception as error:
-        raise ModelError(
-            f"{model.path / name}: can't be run with {DECODER_FILE}: {cause_of(error)}"
-        ) from error
+    is_whole, keys = bool(model.manifest.exported), model.manifest.graphs[name]
+    weights = {} if is_whole else read_weights(model.file(DECODER_FILE), keys)
+    with running(model.path / name):
+        return open_session(model.graph(name), weights, fold=is_whole)

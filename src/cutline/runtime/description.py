@@ -6,7 +6,7 @@ from typing import Any
 
 from cutline.errors import CutlineError, RecipeError
 from cutline.recipe import load_recipe
-from cutline.runtime.folder import DEFAULT_MODEL, ModelFolder, files_of
+from cutline.runtime.folder import DEFAULT_MODEL, ModelFolder
 from cutline.runtime.sizes import decoder_parameters, encoder_size
 from cutline.text.codes import SIZED_BY_THE_CORPUS
 
@@ -58,7 +58,7 @@ def _of_model(model: ModelFolder) -> dict[str, Any]:
         "path": str(model.path),
         "format": manifest.format,
         "exported": manifest.exported and manifest.exported.model_dump(exclude={"encoder_sha256"}),
-        "bytes": sum((model.path / name).stat().st_size for name in files_of(manifest)),
+        "bytes": model.size(),
         "data": [record.model_dump() for record in manifest.data],
         "training": manifest.training.model_dump(mode="json"),
         "scores": manifest.scores,

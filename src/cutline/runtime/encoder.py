@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -12,7 +13,14 @@ from cutline.images import Pixels
 from cutline.processor import has_fast_int8, usable_cores
 from cutline.runtime.folder import ENCODER_GRAPH, ModelFolder
 from cutline.runtime.preparing import Form, NotRebuiltError, TracedEncoder, open_encoder
-from cutline.runtime.sessions import Array, Session, is_installed, open_whole, precision_of
+from cutline.runtime.sessions import (
+    Array,
+    Session,
+    is_installed,
+    open_session,
+    precision_of,
+    running,
+)
 from cutline.runtime.speed import Speed
 
 _GPU_BATCH = 8
@@ -33,7 +41,9 @@ class OnnxEncoder:
         session = self._session(alone)
         self.precision = precision_of(session)
         self.batch = 1 if device == "cpu" or self.precision == "int8" else _GPU_BATCH
-        self.size: int = session.get_inputs()[0].shape[1]
+        self._shapes = [it.shape[1:] for it in (*session.get_inputs(), *session.get_outputs())]
+        self.size: int = next(iter(self._shapes[0]), 0)
+        self._name: Path | str = "the encoder"
 
     @classmethod
     def of(cls, model: ModelFolder, speed: Speed, alone: bool = False) -> "OnnxEncoder":
@@ -42,13 +52,18 @@ class OnnxEncoder:
             encoder = cls.from_traced(TracedEncoder.of(model), speed, alone)
             size = encoder.size if speed.fast else model.manifest.encoder.preprocessing.size
         else:
-            whole = partial(open_whole, path)
+            whole = partial(_open_whole, model)
             encoder, size = _on_a_device(speed, lambda it: cls(whole, it, alone)), exported.size
             if speed.precision not in ("auto", encoder.precision) or speed.fast > exported.fast:
                 flag = "--fast" if speed.fast > exported.fast else f"--precision {speed.precision}"
                 raise CutlineError(f"{flag}: {model.path} runs only as it was exported")
-        if encoder.size != size:
-            raise ModelError(f"{path}: doesn't take the {size} × {size} pictures of its model")
+        record, encoder._name = model.manifest.encoder, path
+        if encoder._shapes != [
+            [size, size, 3],
+            [record.grid**2, record.channels],
+            [record.embedding],
+        ]:
+            raise ModelError(f"{path}: doesn't take and give what the model's encoder does")
         return encoder
 
     @classmethod
@@ -73,7 +88,8 @@ class OnnxEncoder:
     def encode(self, pixels: Pixels, alone: bool = False) -> tuple[Array, Array]:
         """(B, S, S, 3) → features (B, L, r) and an embedding (B, z)."""
         session, firsts = self._session(alone), range(0, len(pixels), self.batch)
-        parts = [session.run(None, {"pixels": pixels[at : at + self.batch]}) for at in firsts]
+        with running(self._name):
+            parts = [session.run(None, {"pixels": pixels[at : at + self.batch]}) for at in firsts]
         features, embedding = map(np.concatenate, zip(*parts, strict=True))
         return features, embedding
 
@@ -83,6 +99,11 @@ class OnnxEncoder:
             if threads not in self._sessions:
                 self._sessions[threads] = self._open_with(threads, self.device)
             return self._sessions[threads]
+
+
+def _open_whole(model: ModelFolder, threads: int, device: str) -> Session:
+    with running(model.path / ENCODER_GRAPH):
+        return open_session(model.graph(ENCODER_GRAPH), threads=threads, device=device)
 
 
 def _on_a_device(speed: Speed, opened_on: Callable[[str], OnnxEncoder]) -> OnnxEncoder:

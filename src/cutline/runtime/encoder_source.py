@@ -11,7 +11,8 @@ from cutline.hub import hub_file, is_hub_name, why_it_failed
 from cutline.runtime.folder import ENCODER_FILE
 from cutline.runtime.known_encoders import DEFAULT_ENCODER, KNOWN_ENCODERS, known_encoder
 from cutline.runtime.manifest import EncoderRecord
-from cutline.storage import cache_root, sha256_of
+from cutline.runtime.seal import fits, staged
+from cutline.storage import cache_root
 
 WEIGHTS_FILE = "model.safetensors"
 _CONFIG_FILE = "config.json"
@@ -93,9 +94,11 @@ class EncoderSource:
 
 def weights_of(record: EncoderRecord, folder: Path) -> Path:
     """The file that the model in `folder` was trained on."""
-    source = EncoderSource(record.name, record.revision)
-    weights = folder / ENCODER_FILE if record.inside else source.fetch(WEIGHTS_FILE)
-    if sha256_of(weights) != record.sha256:
+    if not record.inside:
+        weights = EncoderSource(record.name, record.revision).fetch(WEIGHTS_FILE)
+    elif fits(staged(weights := folder / ENCODER_FILE), record.sha256):
+        return staged(weights)
+    if not fits(weights, record.sha256):
         raise ModelError(
             f"{weights}: not the weights that the model was trained on, whose SHA-256 is "
             f"{record.sha256}; {'' if record.inside else 'delete the file or '}replace it"

@@ -1,21 +1,20 @@
 """A model folder: finding it, and reading its files as the data that they are."""
 
-import json
 import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import ValidationError
-
+from cutline.documents import check_format, parse_json, read_note
 from cutline.errors import CutlineError, ModelError, cause_of
 from cutline.hub import hub_file, is_hub_name, why_it_failed
-from cutline.runtime.manifest import EXPORT_FORMAT, MODEL_FORMAT, Manifest
+from cutline.runtime.manifest import FIRST_SEALED_FORMAT, MANIFEST_FILE, MODEL_FORMAT, Manifest
+from cutline.runtime.references import check_names_no_file, check_stays_inside
+from cutline.runtime.seal import fits, seal_of, staged
 from cutline.storage import sha256_of
 from cutline.text.vocabulary import Vocabulary
 
-MANIFEST_FILE = "model.json"
 VOCABULARY_FILE = "vocabulary.json"
 DECODER_FILE = "decoder.safetensors"
 ENCODER_FILE = "encoder.safetensors"
@@ -37,27 +36,52 @@ class ModelFolder:
     manifest: Manifest
     vocabulary: Vocabulary
     name: str
+    _places: dict[str, Path]
 
     @classmethod
     def open(cls, model: str | os.PathLike[str]) -> "ModelFolder":
         path = _DEFAULT_FOLDER if model == DEFAULT_MODEL else Path(model)
-        name = DEFAULT_MODEL if path == _DEFAULT_FOLDER else path.resolve().name
+        name = DEFAULT_MODEL if path == _DEFAULT_FOLDER else Path(os.path.realpath(path)).name
         if is_on_the_hub(model):
             name, path = str(model), _from_hub(str(model))
-        if not path.exists():
+        if not os.path.exists(path):
             raise ModelError(f"{path}: no such model folder")
-        if not (path / MANIFEST_FILE).is_file():
+        if not os.path.isfile(path / MANIFEST_FILE):
             cause = f"it has no {MANIFEST_FILE}" if path.is_dir() else "a model is a folder"
             raise ModelError(f"{path}: not a cutline model: {cause}")
-        manifest = _read_manifest(path / MANIFEST_FILE)
-        for file in files_of(manifest):
-            if not (path / file).is_file():
-                raise ModelError(f"{path / file}: missing from the model")
+        with suppress(ModelError):  # Training may be replacing it at this very moment.
+            return cls._read(path, name)
+        return cls._read(path, name)
+
+    @classmethod
+    def _read(cls, path: Path, name: str) -> "ModelFolder":
+        manifest = _read_manifest(_own(path / MANIFEST_FILE))
+        checksums = manifest.checksums or {}
+        places = {it: _located(path / it, checksums.get(it)) for it in files_of(manifest)}
         try:
-            vocabulary = Vocabulary.from_json((path / VOCABULARY_FILE).read_text(encoding="utf-8"))
+            vocabulary = Vocabulary.from_json(read_note(places[VOCABULARY_FILE]))
         except (OSError, ValueError) as error:
             raise ModelError(f"{path / VOCABULARY_FILE}: {cause_of(error)}") from error
-        return cls(path, manifest, vocabulary, name)
+        return cls(path, manifest, vocabulary, name, places)
+
+    def file(self, name: str) -> Path:
+        place = self._places[name]
+        return place if place.exists() else self.path / name
+
+    def graph(self, name: str) -> bytes:
+        content = self.file(name).read_bytes()
+        if self.path != _DEFAULT_FOLDER:  # Ours is tested, and the check imports onnx.
+            check_names_no_file(self.path / name, content, self.manifest.graphs[name])
+        return content
+
+    def card(self) -> str:
+        if not (path := _own(self.path / CARD_FILE)).is_file():
+            return ""
+        return path.read_text(encoding="utf-8", errors="replace")
+
+    def size(self) -> int:
+        """In bytes, of what it needs to caption."""
+        return sum(self.file(name).stat().st_size for name in self._places)
 
     def check_has_weights(self, purpose: str) -> None:
         if self.manifest.exported:
@@ -74,7 +98,7 @@ class ModelFolder:
 
     def digest(self) -> str:
         """Short, and the same for every copy of this model."""
-        return sha256_of(self.path / (STEP_GRAPH if self.manifest.exported else DECODER_FILE))[:12]
+        return sha256_of(self.file(STEP_GRAPH if self.manifest.exported else DECODER_FILE))[:12]
 
 
 def files_of(manifest: Manifest) -> tuple[str, ...]:
@@ -97,12 +121,16 @@ def _from_hub(model: str) -> Path:
     """Only what captions, all from one commit. Without a revision, a copy here is used as it is."""
     name, _, revision = model.partition("@")
     try:
-        manifest = hub_file(name, MANIFEST_FILE, revision or None, refresh=bool(revision))
+        manifest = hub_file(name, file := MANIFEST_FILE, revision or None, refresh=bool(revision))
         for file in files_of(_read_manifest(manifest)):
             hub_file(name, file, manifest.parent.name)
     except ModelError:
         raise
     except Exception as error:  # The kinds depend on the hub's version and its HTTP client.
+        if file != MANIFEST_FILE:
+            raise ModelError(
+                f"{model}: can't download its {file} ({why_it_failed(error)}); run it again"
+            ) from error
         raise ModelError(
             f"{model}: no such model folder, and no such model could be had from the hub "
             f"({why_it_failed(error)})"
@@ -129,24 +157,42 @@ def open_models(models: Models) -> list[ModelFolder]:
     return opened
 
 
+def _own(path: Path) -> Path:
+    if path.parent != _DEFAULT_FOLDER:  # Some installers make links of a package's files.
+        check_stays_inside(path)
+    return path
+
+
+def _located(path: Path, checksum: str | None) -> Path:
+    try:
+        for place in (path, staged(path)) if checksum else (path,):
+            if fits(_own(place), checksum) if checksum else _own(place).is_file():
+                return place
+    except OSError as error:
+        raise ModelError(f"{path}: {cause_of(error)}") from error
+    if not path.is_file():
+        raise ModelError(f"{path}: missing from the model")
+    raise ModelError(
+        f"{path}: cut short, edited, or of another model: its checksum isn't that in "
+        f"{MANIFEST_FILE}; copy the model again"
+    )
+
+
 def _read_manifest(path: Path) -> Manifest:
     try:
-        text = path.read_text(encoding="utf-8-sig")
-        stored = json.loads(text)
+        stored = parse_json(text := read_note(path))
     except (OSError, ValueError) as error:
         raise ModelError(f"{path}: can't be read as JSON: {cause_of(error)}") from error
     if not isinstance(stored, dict) or stored.get("kind") != "cutline-model":
         raise ModelError(f"{path.parent}: not a cutline model: its {path.name} is something else")
-    if stored.get("format") not in (MODEL_FORMAT, EXPORT_FORMAT):
-        raise ModelError(
-            f"{path}: model format {stored.get('format')!r}, but this cutline reads up to "
-            f"{EXPORT_FORMAT}; upgrade cutline"
-        )
     try:
+        check_format(stored.get("format"), "model", MODEL_FORMAT)
+        is_sealed = stored["format"] >= FIRST_SEALED_FORMAT or stored.get("seal")
+        if is_sealed and stored.get("seal") != seal_of(stored):
+            raise ValueError("edited or damaged since it was written; copy the model again")
         manifest = Manifest.model_validate_json(text)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise ModelError(f"{path}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}") from error
+    except ValueError as error:
+        raise ModelError(f"{path}: {cause_of(error)}") from error
     if (manifest.graphs or manifest.exported) and set(manifest.graphs) != set(GRAPHS):
         raise ModelError(f"{path}: graphs: expected {', '.join(GRAPHS)}")
     return manifest

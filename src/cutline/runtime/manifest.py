@@ -1,13 +1,18 @@
 """`model.json`: what a model is, how it was made and how well it does."""
 
-import json
+from pathlib import PurePosixPath, PureWindowsPath
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from cutline.documents import parse_json
+from cutline.hub import is_hub_name
 from cutline.recipe import Recipe
+from cutline.runtime.known_encoders import GOOGLENET
 
-MODEL_FORMAT, EXPORT_FORMAT = 1, 2
+MANIFEST_FILE = "model.json"
+MODEL_FORMAT = 3
+FIRST_SEALED_FORMAT = 3
 EARLY_GAIN = 4
 """What an early layer's normalised output is multiplied by, to vary as much as the last's."""
 
@@ -20,7 +25,7 @@ class Preprocessing(_Record):
     """The loader resizes; the encoder's graph crops and normalises."""
 
     size: int = Field(ge=1, le=5120)
-    crop: int | None = None
+    crop: int | None = Field(None, ge=1, le=5120)
     """The side of the centre that the graph keeps, if it doesn't keep all."""
     resize: Literal["squash-bicubic"] = "squash-bicubic"
     mean: tuple[float, float, float]
@@ -36,24 +41,33 @@ class EncoderRecord(_Record):
     """An encoder: where its weights are, and what it takes and gives."""
 
     name: str
-    revision: str | None
+    revision: str | None = Field(pattern=r"^\w[\w.-]*$")
     sha256: str = Field(pattern="^[0-9a-f]{64}$")
     inside: bool = False
     """Whether the weights are in the model's folder. If not, the name leads to them."""
     config: str | None = None
     """For one that is inside, its architecture as JSON, so that torch needs no other file."""
     parameters: int
-    channels: int
-    embedding: int
-    grid: int
+    channels: int = Field(ge=1, le=65_536)
+    embedding: int = Field(ge=1, le=65_536)
+    grid: int = Field(ge=1, le=5120)
     preprocessing: Preprocessing
     early_layer: int | None = Field(None, ge=1)
     """The block of a DINOv2 whose output is the second half of the features' channels."""
 
+    @field_validator("name")
+    @classmethod
+    def _is_not_relative(cls, name: str) -> str:
+        paths = (PurePosixPath(name), PureWindowsPath(name))
+        is_folder = any(it.is_absolute() for it in paths) and ".." not in paths[1].parts
+        if "\0" in name or not (is_folder or is_hub_name(name) or name == GOOGLENET):
+            raise ValueError("neither a hub name nor a folder's absolute path")
+        return name
+
     @field_validator("config")
     @classmethod
     def _is_a_table(cls, config: str | None) -> str | None:
-        if not isinstance(json.loads(config or "null"), dict | None):
+        if not isinstance(parse_json(config or "null"), dict | None):
             raise ValueError("not a JSON object")
         return config
 
@@ -110,7 +124,7 @@ class Manifest(_Record):
     confidence: Literal["calibrated", "uncalibrated"] | None = None
     """None for a model without `confidence.json`."""
     exported: ExportRecord | None = None
-
-    def to_json(self) -> str:
-        unused = set() if self.exported else {"exported"}
-        return self.model_dump_json(indent=1, exclude=unused) + "\n"
+    checksums: dict[str, str] | None = None
+    """Each other file's SHA-256. None before format 3."""
+    seal: str | None = None
+    """A SHA-256 of all the above."""

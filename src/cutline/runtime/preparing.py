@@ -4,17 +4,17 @@ import hashlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from cutline.errors import ModelError, cause_of
+from cutline.errors import ModelError
 from cutline.images import Pixels, load_pixels
 from cutline.runtime.encoder_source import weights_of
 from cutline.runtime.folder import ENCODER_GRAPH, ModelFolder
 from cutline.runtime.manifest import EncoderRecord
-from cutline.runtime.sessions import Array, Session, open_session, read_weights
-from cutline.storage import cache_root, write_whole, written_aside
+from cutline.runtime.sessions import Array, Session, open_session, read_weights, running
+from cutline.storage import cache_folder, cache_root, write_whole, written_aside
 
 # Raise it when a rebuilt graph changes; those prepared before are then passed over.
 REBUILT_VERSION = 1
@@ -46,7 +46,7 @@ class TracedEncoder:
     def of(cls, model: ModelFolder) -> "TracedEncoder":
         record, path = model.manifest.encoder, model.path / ENCODER_GRAPH
         return cls(
-            str(path), record, path.read_bytes(), model.manifest.graphs[ENCODER_GRAPH],
+            str(path), record, model.graph(ENCODER_GRAPH), model.manifest.graphs[ENCODER_GRAPH],
             lambda: read_weights(weights_of(record, model.path)),
         )  # fmt: skip
 
@@ -59,14 +59,9 @@ class TracedEncoder:
             f"{flag} is for DINOv2 encoders of the usual build, which {self.record.name} is not"
         )
 
-    def filled(self, weights: Mapping[str, Array], **options: object) -> Session:
-        try:
-            own = {key: weights[key] for key in self.keys}
-            return open_session(self.graph, own, **options)  # type: ignore[arg-type]
-        except Exception as error:
-            raise ModelError(
-                f"{self.name}: can't be run with its weights: {cause_of(error)}"
-            ) from error
+    def filled(self, weights: Mapping[str, Array], **options: Any) -> Session:
+        with running(self.name):
+            return open_session(self.graph, {key: weights[key] for key in self.keys}, **options)
 
 
 def open_encoder(traced: TracedEncoder, form: Form | None, threads: int, device: str) -> Session:
@@ -80,13 +75,13 @@ def open_encoder(traced: TracedEncoder, form: Form | None, threads: int, device:
     if form is None:
         weights = traced.read_weights()
         with suppress(OSError, ModelError):  # If the fault is the model's, the last line says so.
-            path.parent.mkdir(parents=True, exist_ok=True)
+            cache_folder("prepared")
             with written_aside(path) as aside:
                 traced.filled(weights, optimise="portable", save_as=aside)
         return traced.filled(weights, threads=threads, device=device)
     graph = rebuilt(traced, form)
     with suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
+        cache_folder("prepared")
         write_whole(path, graph)
     return open_session(graph, threads=threads, device=device, optimise=optimise)
 

@@ -1,7 +1,8 @@
 """ONNX Runtime sessions, from whole graphs, or from weightless ones and what fills them."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +59,7 @@ def open_session(
     options.graph_optimization_level = _LEVELS[optimise]
     # An idle session's threads would spin on the cores that the next one needs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.add_session_config_entry("session.load_model_format", "ONNX")  # Which we have checked.
     if save_as is not None:
         options.optimized_model_filepath = str(save_as)
     values = [ort.OrtValue.ortvalue_from_numpy(array) for array in (weights or {}).values()]
@@ -75,12 +77,15 @@ def open_session(
     return session
 
 
-def open_whole(path: Path, threads: int = 1, device: str = "cpu") -> Session:
-    """An exported graph. Given as bytes, it can't name other files as its weights."""
+@contextmanager
+def running(graph: Path | str) -> Iterator[None]:
+    """Whatever goes wrong in opening or running a graph is told as that file's fault."""
     try:
-        return open_session(path.read_bytes(), threads=threads, device=device)
+        yield
+    except CutlineError:
+        raise
     except Exception as error:
-        raise ModelError(f"{path}: can't be run: {cause_of(error)}") from error
+        raise ModelError(f"{graph}: can't be run: {cause_of(error)[:300]}") from error
 
 
 def precision_of(session: Session) -> str:
@@ -93,5 +98,5 @@ def read_weights(path: Path, keys: Iterable[str] | None = None) -> dict[str, Arr
         with safe_open(path, framework="numpy") as file:
             wanted = file.keys() if keys is None else keys
             return {key: np.asarray(file.get_tensor(key), np.float32) for key in wanted}
-    except (SafetensorError, OSError, TypeError) as error:
+    except (SafetensorError, OSError, TypeError, ValueError, AttributeError) as error:
         raise ModelError(f"{path}: can't be read as weights: {cause_of(error)}") from error

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cutline.errors import ModelError
+from cutline.errors import NotNumbersError
 from cutline.search.plan import Plan
 from cutline.search.rules import Spelled, allowed
 from cutline.search.spelling import BEGINNING, BETWEEN_WORDS, ENDED, Spelling
@@ -55,7 +55,7 @@ def search(
         rows = np.arange(len(images))[:, None]
         totals = continued[rows, parents, chosen]
         if not np.isfinite(totals[:, 0]).all():
-            raise ModelError("the decoder's scores are not numbers; its weights are damaged")
+            raise NotNumbersError("the decoder's scores are not numbers; its weights are damaged")
         symbols = np.concatenate([symbols[rows, parents], chosen[:, :, None]], axis=2)
         # A beam that is wider than the choices is filled up with impossible hypotheses.
         nodes = np.where(np.isfinite(totals), spelling.after(nodes[rows, parents], chosen), ENDED)

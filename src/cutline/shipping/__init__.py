@@ -6,22 +6,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cutline.corpus.layout import ReadOptions
-from cutline.errors import CutlineError, ModelError, cause_of
+from cutline.errors import CutlineError, ModelError, explained
 from cutline.events import Listener, Notice, ignore
 from cutline.runtime.confidence import Confidence
 from cutline.runtime.folder import (
     CARD_FILE,
     CONFIDENCE_FILE,
     ENCODER_GRAPH,
-    MANIFEST_FILE,
     VOCABULARY_FILE,
     ModelFolder,
-    files_of,
 )
-from cutline.runtime.manifest import EXPORT_FORMAT, ExportRecord
+from cutline.runtime.manifest import MANIFEST_FILE, ExportRecord
+from cutline.runtime.seal import sealed
 from cutline.shipping.client import CLIENT_FILE, client_settings
 from cutline.shipping.comparing import Comparison, compare, split_to_compare_on
-from cutline.shipping.destination import check_is_free, filled_aside
+from cutline.shipping.destination import filled_aside
 from cutline.shipping.graphs import input_size, whole_graphs
 from cutline.shipping.mobile import MOBILE_FILE, mobile_report
 from cutline.web.site import write_site
@@ -62,16 +61,17 @@ def export_model(
     original, folder, listener = ModelFolder.open(model), Path(out), on_event or ignore
     original.check_has_weights("export")
     original.check_has_graphs()
+    card = original.card()
     if data is None and split is not None:
         raise CutlineError("--split goes with --data")
-    check_is_free(folder)
     if data is not None:
         split = split_to_compare_on(data, split, reading)
-    listener(Notice("Building the graphs"))
-    files = _files_of_export(original, int8=int8, fast=fast, web=web)
     try:
         with filled_aside(folder) as aside:
-            for name, content in files.items():
+            listener(Notice("Building the graphs"))
+            for name, content in _files_of_export(
+                original, card, int8=int8, fast=fast, web=web
+            ).items():
                 (aside / name).write_bytes(content)
             if web:
                 write_site(aside, original)
@@ -79,12 +79,14 @@ def export_model(
                 (aside / MOBILE_FILE).write_text(mobile_report(aside), encoding="utf-8")
             size = sum(path.stat().st_size for path in aside.rglob("*") if path.is_file())
     except OSError as error:
-        raise ModelError(f"{folder}: {cause_of(error)}") from error
+        raise ModelError(explained(error, folder)) from error
     comparison = None if data is None else compare(model, folder, data, split, reading, listener)
     return ExportResult(folder, size, _size_of(original), comparison)
 
 
-def _files_of_export(model: ModelFolder, *, int8: bool, fast: bool, web: bool) -> dict[str, bytes]:
+def _files_of_export(
+    model: ModelFolder, card: str, *, int8: bool, fast: bool, web: bool
+) -> dict[str, bytes]:
     graphs = whole_graphs(model, int8=int8, fast=fast, web=web)
     record = ExportRecord(
         int8=int8,
@@ -92,22 +94,19 @@ def _files_of_export(model: ModelFolder, *, int8: bool, fast: bool, web: bool) -
         size=input_size(graphs[ENCODER_GRAPH]),
         encoder_sha256=hashlib.sha256(graphs[ENCODER_GRAPH]).hexdigest(),
     )
-    changes = {"format": EXPORT_FORMAT, "exported": record, "graphs": dict.fromkeys(graphs, ())}
+    changes = {"exported": record, "graphs": dict.fromkeys(graphs, ())}
     manifest = model.manifest.model_copy(update=changes)
-    texts = {
-        MANIFEST_FILE: manifest.to_json(),
-        VOCABULARY_FILE: model.vocabulary.to_json(),
-        CLIENT_FILE: client_settings(manifest, model.vocabulary, record.size),
-        CARD_FILE: _card(model, record),
-    }
+    files = graphs | {VOCABULARY_FILE: model.vocabulary.to_json().encode()}
     if confidence := Confidence.of(model):
-        texts[CONFIDENCE_FILE] = confidence.model_dump_json() + "\n"
-    return graphs | {name: text.encode("utf-8") for name, text in texts.items()}
+        files[CONFIDENCE_FILE] = confidence.to_json()
+    return files | {
+        MANIFEST_FILE: sealed(manifest, files),
+        CLIENT_FILE: client_settings(manifest, model.vocabulary, record.size).encode(),
+        CARD_FILE: _card(card, record).encode(),
+    }
 
 
-def _card(model: ModelFolder, record: ExportRecord) -> str:
-    path = model.path / CARD_FILE
-    card = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
+def _card(card: str, record: ExportRecord) -> str:
     changes = ["its weights rounded to 8 bits"] * record.int8
     changes += [f"its pictures cut down to {record.size} × {record.size}"] * record.fast
     changed = f" It has {' and '.join(changes)}; the scores above are the original's." * bool(
@@ -121,5 +120,4 @@ def _card(model: ModelFolder, record: ExportRecord) -> str:
 
 def _size_of(model: ModelFolder) -> int:
     encoder = model.manifest.encoder
-    own = sum((model.path / name).stat().st_size for name in files_of(model.manifest))
-    return own + (0 if encoder.inside else 4 * encoder.parameters)
+    return model.size() + (0 if encoder.inside else 4 * encoder.parameters)

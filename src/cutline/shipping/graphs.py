@@ -24,8 +24,8 @@ def whole_graphs(model: ModelFolder, *, int8: bool, fast: bool, web: bool) -> di
             if name == ENCODER_GRAPH:
                 graphs[name] = _encoder(TracedEncoder.of(model), int8, fast, web)
             else:
-                weights = read_weights(model.path / DECODER_FILE, model.manifest.graphs[name])
-                filled = _filled((model.path / name).read_bytes(), weights)
+                weights = read_weights(model.file(DECODER_FILE), model.manifest.graphs[name])
+                filled = _filled(model.graph(name), weights)
                 graphs[name] = _narrowed(filled, int8)
             open_session(graphs[name])
         except ModelError:

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from cutline.errors import CutlineError, cause_of, missing_extra, require_training_extra
+from cutline.errors import CutlineError, explained, missing_extra, require_training_extra
 from cutline.events import Listener, ignore
 from cutline.runtime.collection import Shard
 from cutline.study.file import read_study
@@ -59,5 +59,5 @@ def run_study(
             failures = runner.run()
         rows, markdown = write_reports(study, results, must_have_some=report_only)
     except OSError as error:
-        raise CutlineError(f"{error.filename or out}: {cause_of(error)}") from error
+        raise CutlineError(explained(error, out)) from error
     return StudyResult(tuple(rows), markdown, tuple(failures))

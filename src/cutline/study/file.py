@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from cutline.corpus.layout import ReadOptions
 from cutline.documents import read_toml
-from cutline.errors import RecipeError
+from cutline.errors import RecipeError, cause_of
 from cutline.recipe import built_in_recipes, load_recipe
 from cutline.study.design import Study, Training, Trial
 
@@ -63,9 +63,7 @@ def read_study(
     try:
         return _study(_File.model_validate(table), path, data, _Overrides(settings, max_epochs))
     except ValidationError as error:
-        fault = error.errors()[0]
-        cause = "no such key" if fault["type"] == "extra_forbidden" else fault["msg"]
-        raise RecipeError(f"{path}: {'.'.join(map(str, fault['loc']))}: {cause}") from error
+        raise RecipeError(f"{path}: {cause_of(error)}") from error
     except RecipeError as error:
         raise RecipeError(f"{path}: {error}") from error
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from cutline.corpus.checking import content_or_fault
 from cutline.corpus.model import Corpus
 from cutline.corpus.reading import read_corpus
-from cutline.errors import CutlineError, DataError, cause_of
+from cutline.errors import CutlineError, DataError, explained
 from cutline.events import Listener, Notice
 from cutline.metrics.options import ScoreOptions
 from cutline.metrics.references import References
@@ -17,7 +17,8 @@ from cutline.metrics.tokenisers import TOKENISERS, fitting_tokeniser
 from cutline.networks.devices import device_named
 from cutline.runtime.collection import Shard
 from cutline.runtime.engine import Engine, Source
-from cutline.runtime.folder import MANIFEST_FILE, ModelFolder
+from cutline.runtime.folder import ModelFolder
+from cutline.runtime.manifest import MANIFEST_FILE
 from cutline.runtime.speed import Speed
 from cutline.search.plan import Plan
 from cutline.study.design import Study, Trial, digest_of
@@ -110,7 +111,7 @@ class Runner:
             yield
         except Exception as error:  # A decoder of one's own, or a full GPU, can raise anything.
             self._failed.add(trial.training.key)
-            self._failures.append(f"{trial.variant} (seed {trial.seed}): {cause_of(error)}")
+            self._failures.append(f"{trial.variant} (seed {trial.seed}): {explained(error)}")
             self._listener(Notice(f"{self._failures[-1]}; going on with the rest", warning=True))
 
     def _is_trained(self, trial: Trial) -> bool:

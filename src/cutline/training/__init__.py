@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cutline.corpus.layout import ReadOptions
 from cutline.corpus.reading import read_corpus
-from cutline.errors import DataError, ModelError, cause_of, require_training_extra
+from cutline.errors import DataError, ModelError, explained, require_training_extra
 from cutline.events import Listener, ignore
 from cutline.recipe import load_recipe
 from cutline.report.pages import checked_page
@@ -69,6 +69,6 @@ def train(
         request = Request(corpora, Path(out), name, settings, origin, resume, device, page)
         run, lost = run_training(request, listener)
     except OSError as error:
-        raise ModelError(f"{error.filename or out}: {cause_of(error)}") from error
+        raise ModelError(explained(error, out)) from error
     scores = run.epochs[run.best_epoch - 1].scores
     return TrainResult(Path(out), run.best_epoch, scores, tuple(map(str, lost)))

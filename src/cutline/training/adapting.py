@@ -23,7 +23,7 @@ def origin_of(model: ModelFolder) -> Origin:
 @torch.no_grad()
 def start_from(model: ModelFolder, decoder: Decoder, symbols: int) -> None:
     """Load the model's weights. Wherever an axis counts symbols, the new ones follow the old."""
-    stored, own = read_tensors(model.path / DECODER_FILE), decoder.state_dict()
+    stored, own = read_tensors(model.file(DECODER_FILE)), decoder.state_dict()
     known = model.vocabulary.symbols
     misfit = ModelError(f"{model.path / DECODER_FILE}: doesn't fit its own recipe")
     if stored.keys() != own.keys():

@@ -3,25 +3,29 @@
 The order of the data and the dropout follow from the seed and the position, so neither is stored.
 """
 
+import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+from safetensors import SafetensorError
+from safetensors.torch import load, save
 from torch import Tensor
 
+from cutline.documents import NewerFormatError, check_format, parse_json
 from cutline.errors import ModelError, cause_of
-from cutline.recipe import STAGES, Recipe
+from cutline.metrics.names import LABELS
+from cutline.networks.encoders import digest_of
+from cutline.recipe import STAGES, Recipe, built_in_recipes
 from cutline.runtime.confidence import Confidence
 from cutline.runtime.manifest import DataRecord, EncoderRecord, EpochRecord
-from cutline.storage import write_whole
+from cutline.text.vocabulary import Vocabulary
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 RUN_FORMAT = 1
-_METADATA_KEY = "cutline-run"
+_RUN_KEY, _CHECKSUM_KEY = "cutline-run", "sha256"
 _PREFIXES = ("decoder/", "best/", "optimiser/")
 
 
@@ -58,48 +62,67 @@ class Run(BaseModel):
     stage: Annotated[str, Field(pattern=f"^({'|'.join(STAGES)})$")] = "train"
     """Of the last update."""
     updates: int = 0
-    log_bytes: int = 0
+    log_bytes: Annotated[int, Field(ge=0)] = 0
     batch_losses: list[float] = []
     """Of the epoch under way, so its length is the next batch."""
     seconds: float = 0.0
 
+    @model_validator(mode="after")
+    def _holds_together(self) -> Self:
+        Vocabulary.from_json(self.vocabulary)
+        scored = [it for it in (self.start_scores, *(it.scores for it in self.epochs)) if it]
+        if not bool(self.epochs) <= self.best_epoch <= len(self.epochs):
+            raise ValueError("its best epoch is none of its epochs")
+        if not all({"bleu4", "cider"} <= it.keys() <= LABELS.keys() for it in scored):
+            raise ValueError("its scores aren't those of a run")
+        if self.recipe_name not in built_in_recipes():  # Never a path.
+            self.recipe_name = "default"
+        return self
 
-def save_checkpoint(folder: Path, run: Run, *parts: Mapping[str, Tensor]) -> None:
-    """`parts` are the current weights, the best epoch's, and the optimiser's state."""
-    stored = {
-        prefix + key: tensor.detach().to("cpu", copy=True).contiguous()
-        for prefix, part in zip(_PREFIXES, parts, strict=True)
-        for key, tensor in part.items()
-    }
-    write_whole(folder / CHECKPOINT_FILE, save(stored, {_METADATA_KEY: run.model_dump_json()}))
+
+class Checkpoint(NamedTuple):
+    run: Run
+    current: Mapping[str, Tensor]
+    best: Mapping[str, Tensor]
+    optimiser: Mapping[str, Tensor]
+
+    def to_bytes(self) -> bytes:
+        stored = {
+            prefix + key: tensor.detach().to("cpu", copy=True).contiguous()
+            for prefix, part in zip(_PREFIXES, self[1:], strict=True)
+            for key, tensor in part.items()
+        }
+        text = self.run.model_dump_json()
+        return save(stored, {_RUN_KEY: text, _CHECKSUM_KEY: _checksum(text, stored)})
+
+    @classmethod
+    def parse(cls, content: bytes, path: Path) -> "Checkpoint":
+        """From bytes, not from a mapped file, which Windows wouldn't let us replace."""
+        try:
+            stored = load(content)
+            header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+            text = (metadata := header["__metadata__"])[_RUN_KEY]
+            check_format(parse_json(text)["format"], "run", RUN_FORMAT)
+            if _CHECKSUM_KEY in metadata and metadata[_CHECKSUM_KEY] != _checksum(text, stored):
+                raise ValueError("its checksum doesn't fit")
+            run = Run.model_validate_json(text)
+        except NewerFormatError as error:
+            raise ModelError(f"{path}: {error}") from None
+        except (KeyError, TypeError) as error:
+            raise ModelError(f"{path}: not a cutline checkpoint") from error
+        except (SafetensorError, ValueError) as error:
+            raise ModelError(f"{path}: a damaged checkpoint: {cause_of(error)}") from error
+        parts = (
+            {key.removeprefix(it): tensor for key, tensor in stored.items() if key.startswith(it)}
+            for it in _PREFIXES
+        )
+        return cls(run, *parts)
 
 
 def read_run(folder: Path) -> Run:
-    path = folder / CHECKPOINT_FILE
-    try:
-        with safe_open(path, framework="pt") as file:
-            text = (file.metadata() or {})[_METADATA_KEY]
-        if (stored_format := json.loads(text)["format"]) != RUN_FORMAT:
-            raise ModelError(
-                f"{path}: run format {stored_format!r}, but this cutline reads format "
-                f"{RUN_FORMAT}; upgrade cutline"
-            )
-        return Run.model_validate_json(text)
-    except (KeyError, TypeError) as error:
-        raise ModelError(f"{path}: not a cutline checkpoint") from error
-    except (SafetensorError, OSError, ValueError) as error:
-        raise ModelError(f"{path}: a damaged checkpoint: {cause_of(error)}") from error
+    return Checkpoint.parse((path := folder / CHECKPOINT_FILE).read_bytes(), path).run
 
 
-def read_tensors(folder: Path) -> list[dict[str, Tensor]]:
-    """The parts that `save_checkpoint` was given."""
-    stored = load_file(folder / CHECKPOINT_FILE)
-    # Copied out of the mapped file, which Windows won't let us replace while it is in use.
-    return [
-        {
-            key.removeprefix(prefix): it.clone()
-            for key, it in stored.items()
-            if key.startswith(prefix)
-        }
-        for prefix in _PREFIXES
-    ]
+def _checksum(run: str, tensors: Mapping[str, Tensor]) -> str:
+    said = [run, *(f"{key}:{digest_of(tensors[key])}" for key in sorted(tensors))]
+    return hashlib.sha256("\n".join(said).encode()).hexdigest()

@@ -6,9 +6,14 @@ from pathlib import Path
 
 from cutline.errors import ModelError, some_of
 from cutline.locks import is_lock, locked_folder
-from cutline.runtime.folder import MANIFEST_FILE
+from cutline.runtime.folder import CARD_FILE
+from cutline.runtime.manifest import MANIFEST_FILE
+from cutline.runtime.references import check_stays_inside
 from cutline.storage import leftovers_in
 from cutline.training.checkpoint import CHECKPOINT_FILE, Run, read_run
+from cutline.training.logs import BOARD_FOLDER, LOG_FILE
+
+_READ_OR_APPENDED_TO = (CHECKPOINT_FILE, LOG_FILE, BOARD_FOLDER, CARD_FILE, MANIFEST_FILE)
 
 
 @contextmanager
@@ -31,6 +36,10 @@ def _earlier_run(folder: Path, resume: bool) -> Run | None:
     if not held:
         return None
     if CHECKPOINT_FILE in held:
+        for path in (folder / name for name in _READ_OR_APPENDED_TO if name in held):
+            check_stays_inside(path)
+            if path.exists() and not (path.is_file() or path.is_dir()):  # A pipe would hang.
+                raise ModelError(f"{path}: neither a file nor a folder; delete it")
         run = read_run(folder)
         if not resume:
             raise ModelError(

@@ -9,19 +9,21 @@ the process's memory, which would then grow with the corpus until a job schedule
 """
 
 import hashlib
+import io
 import shutil
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cutline.errors import ModelError
+from cutline.errors import ModelError, explained
 from cutline.runtime.manifest import EncoderRecord
 from cutline.runtime.preparing import REBUILT_VERSION
-from cutline.storage import cache_root, written_aside
+from cutline.storage import cache_folder, write_whole
 from cutline.training.views import View
 
 # Raise it when the records or the loader's pixels change; older caches are then passed over.
@@ -40,7 +42,8 @@ class FeatureCache:
         )
         identity += {"float32": "", "int8": f"int8/{REBUILT_VERSION}"}.get(precision, precision)
         digest = hashlib.sha256(identity.encode()).hexdigest()[:16]
-        self.folder = cache_root() / "features" / f"v{_CACHE_FORMAT}-{digest}"
+        with _advising():
+            self.folder = cache_folder("features", f"v{_CACHE_FORMAT}-{digest}")
         self._record = np.dtype(
             [
                 ("key", f"S{_KEY_BYTES}"),
@@ -50,7 +53,6 @@ class FeatureCache:
         )
         self._places: dict[bytes, tuple[str, int]] = {}
         self._indexed: set[str] = set()
-        self.folder.mkdir(parents=True, exist_ok=True)
         self._index_new_shards()
 
     def __contains__(self, key: object) -> bool:
@@ -76,8 +78,10 @@ class FeatureCache:
         waiting = iter(records)
         while len(shard := np.fromiter(islice(waiting, _SHARD_PICTURES), self._record)):
             path = self.folder / f"{uuid.uuid4().hex}.npy"
-            with written_aside(path) as aside, aside.open("wb") as file:
-                np.save(file, shard, allow_pickle=False)
+            # Through memory, since NumPy's own writing hides why it failed.
+            np.save(content := io.BytesIO(), shard, allow_pickle=False)
+            with _advising():
+                write_whole(path, content.getvalue())
 
     def read(self, keys: Sequence[bytes]) -> tuple[Floats, Floats]:
         """Features (B, L, r) and embeddings (B, z), in half precision."""
@@ -95,9 +99,19 @@ class FeatureCache:
             self._indexed.add(name)
             try:
                 shard = np.load(self.folder / name, mmap_mode="r", allow_pickle=False)
-            except (ValueError, EOFError):
+            except Exception:  # NumPy reads the header with Python's own tokeniser and parser.
                 continue  # A damaged shard's pictures are encoded again.
             with (self.folder / name).open("rb", buffering=0) as file:
-                for row in range(len(shard) if shard.dtype == self._record else 0):
+                for row in range(
+                    len(shard) if (shard.dtype, shard.ndim) == (self._record, 1) else 0
+                ):
                     offset = file.seek(shard.offset + row * self._record.itemsize)
                     self._places.setdefault(file.read(_KEY_BYTES), (name, offset))
+
+
+@contextmanager
+def _advising() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ModelError(f"{explained(error)}; set CUTLINE_CACHE to another folder") from error

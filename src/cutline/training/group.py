@@ -1,19 +1,18 @@
 """The processes that train one run together. Without `torchrun`, the group is this one alone."""
 
+import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import distributed
 
-from cutline.errors import CutlineError, cause_of
+from cutline.errors import CutlineError, cause_of, explained
 from cutline.training.launch import process_count
-
-T = TypeVar("T")
 
 # The others wait this long for one that is still encoding, or computing embeddings.
 _PATIENCE = timedelta(hours=6)
@@ -30,13 +29,9 @@ class Group:
     def leads(self) -> bool:
         return self.rank == 0
 
-    def gathered(self, own: T) -> list[T]:
-        """Every process's value, by rank. It also waits for all of them."""
-        if self.size == 1:
-            return [own]
-        values: list[Any] = [None] * self.size
-        distributed.all_gather_object(values, own)
-        return values
+    def gathered(self, own: object) -> list[Any]:
+        """Every process's value, by rank, as JSON gives it back. It waits for all of them."""
+        return [json.loads(it) for it in self._exchanged(json.dumps(own).encode())]
 
     def summed(self, *numbers: float) -> list[float]:
         if self.size == 1:
@@ -45,21 +40,30 @@ class Group:
         distributed.all_reduce(totals)
         return totals.tolist()
 
-    def from_leader(self, work: Callable[[], T]) -> T:
+    def from_leader(self, work: Callable[[], bytes | None]) -> bytes:
         """The leader does the work, and every process gets its result or its error."""
+        result = b""
+        try:
+            result = (self.leads and work()) or b""
+        except (CutlineError, OSError) as error:
+            self.gathered(explained(error))
+            raise
+        if fault := self.gathered(None)[0]:
+            raise CutlineError(fault)
+        return self._exchanged(result)[0]
+
+    def _exchanged(self, own: bytes) -> list[bytes]:
+        """Torch's own exchange of objects would unpickle what came over the network."""
         if self.size == 1:
-            return work()
-        outcome: list[Any] = [None]
-        if self.leads:
-            try:
-                outcome = [work()]
-            except (CutlineError, OSError) as error:
-                outcome = [error]
-        distributed.broadcast_object_list(outcome, src=0)
-        if isinstance(outcome[0], CutlineError | OSError):
-            raise outcome[0]
-        result: T = outcome[0]
-        return result
+            return [own]
+        sizes = self.summed(*(len(own) * (rank == self.rank) for rank in range(self.size)))
+        contents = []
+        for rank, size in enumerate(sizes):
+            content = bytearray(own if rank == self.rank else int(size))
+            if content:
+                distributed.broadcast(torch.frombuffer(content, dtype=torch.uint8), src=rank)
+            contents.append(bytes(content))
+        return contents
 
 
 @contextmanager
@@ -85,6 +89,13 @@ def joined(device: torch.device) -> Iterator[Group]:
             raise CutlineError(f"can't join the other processes: {cause_of(error)}") from error
     try:
         yield Group(distributed.get_rank(), distributed.get_world_size(), local_rank, local_size)
+    except RuntimeError as error:
+        if isinstance(error, distributed.DistError) or "gloo" in str(error).lower():
+            raise CutlineError(
+                "lost touch with another process of this run, whose own output says why; "
+                "--resume continues"
+            ) from error
+        raise
     finally:
         if is_ours:
             distributed.destroy_process_group()

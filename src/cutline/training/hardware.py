@@ -1,5 +1,6 @@
 """The device and the precision that this machine trains fastest in."""
 
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,8 @@ import torch
 from cutline.errors import RecipeError
 from cutline.networks.devices import device_named
 from cutline.processor import usable_cores
+
+_OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory|bad_alloc")
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,19 @@ def within_usable_cores() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def explaining_lack_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not _OUT_OF_MEMORY.search(str(error)):
+            raise
+        raise RecipeError(
+            "there is not enough memory to train; --set train.accumulate=4 splits each batch, and "
+            "the other stages have that key too"
+        ) from error
 
 
 def operations_a_second(device: str) -> float:

@@ -9,9 +9,10 @@ from typing import Any, BinaryIO
 
 from cutline.errors import missing_extra
 from cutline.recipe import Recipe
+from cutline.storage import naming
 from cutline.training.checkpoint import Run
 
-LOG_FILE = "metrics.jsonl"
+LOG_FILE, BOARD_FOLDER = "metrics.jsonl", "tensorboard"
 LOG_FORMAT = 1
 
 
@@ -49,8 +50,9 @@ class Log:
         where = {"event": event, "stage": stage, "epoch": epoch, "updates": updates}
         said = {"captions": captions} if captions else {}
         line = json.dumps({"format": LOG_FORMAT, **where, **figures, **said})
-        self._file.write(line.encode() + b"\n")
-        self._file.flush()
+        with naming(self._file.name):
+            self._file.write(line.encode() + b"\n")
+            self._file.flush()
         self._run.log_bytes = self._file.tell()
         if self._board is not None:
             for name, value in figures.items():
@@ -66,11 +68,17 @@ def opened_log(folder: Path, run: Run, writes: bool) -> Iterator[Log]:
         yield Log(run)
         return
     with ExitStack() as opened:
-        file, board = opened.enter_context((folder / LOG_FILE).open("ab")), None
-        file.truncate(min(run.log_bytes, file.tell()))
+        file, board = (folder / LOG_FILE).open("ab"), None
+        opened.callback(_close, file)
+        file.seek(file.truncate(min(run.log_bytes, file.tell())))
         if run.recipe.train.tensorboard:
             from torch.utils.tensorboard import SummaryWriter
 
-            board = SummaryWriter(str(folder / "tensorboard"), purge_step=run.updates + 1)
+            board = SummaryWriter(str(folder / BOARD_FOLDER), purge_step=run.updates + 1)
             opened.callback(board.close)
         yield Log(run, file, board)
+
+
+def _close(file: BinaryIO) -> None:
+    with suppress(OSError):  # On a full disk, it would fail as the last line did, and hide that.
+        file.close()

@@ -8,12 +8,13 @@ from itertools import accumulate
 from pathlib import Path
 from statistics import fmean
 
-from cutline.errors import ModelError, RecipeError
+from cutline.errors import ModelError, NotNumbersError, RecipeError
 from cutline.events import Listener, Notice, Progress
 from cutline.metrics.names import LABELS
 from cutline.runtime.manifest import EpochRecord
+from cutline.storage import write_whole
 from cutline.training.batches import plan_epoch
-from cutline.training.checkpoint import CHECKPOINT_FILE, Run, read_tensors, save_checkpoint
+from cutline.training.checkpoint import CHECKPOINT_FILE, Checkpoint, Run
 from cutline.training.data import Sample
 from cutline.training.features import Features
 from cutline.training.group import Group
@@ -47,14 +48,17 @@ class Trainer:
     _optimiser_state: Callable[[], Tensors] = field(default=dict, init=False)
 
     def restore(self) -> None:
-        current, self._best, optimiser = self.group.from_leader(lambda: read_tensors(self.folder))
-        self._optimiser_state = lambda: optimiser
-        if self._best:  # If fine-tuning was added later, the best epoch had the untouched encoder.
-            self._best = self.weights.to_keep() | self._best
+        path = self.folder / CHECKPOINT_FILE
+        _, current, best, optimiser = Checkpoint.parse(
+            self.group.from_leader(path.read_bytes), path
+        )
+        self._optimiser_state = lambda: dict(optimiser)
         try:
+            if best:  # If fine-tuning was added later, the best epoch had the untouched encoder.
+                self._best = self.weights.to_keep() | dict(best)
+                self.weights.load(self._best)
             self.weights.load(current)
         except RuntimeError as error:
-            path = self.folder / CHECKPOINT_FILE
             raise ModelError(f"{path}: its weights don't fit its recipe") from error
         self._publish()  # The run may have been stopped between its checkpoint and its model.
 
@@ -67,9 +71,16 @@ class Trainer:
                 self._score_the_start(log)
             while (stage := next_stage(run.recipe, run.epochs)) is not None:
                 updater = self._begin(stage)
-                while next_stage(run.recipe, run.epochs) == stage:
-                    self._train_epoch(stage, updater, log)
-                    self._close_epoch(stage, log)
+                try:
+                    while next_stage(run.recipe, run.epochs) == stage:
+                        self._train_epoch(stage, updater, log)
+                        self._close_epoch(stage, log)
+                except NotNumbersError as error:
+                    raise RecipeError(
+                        f"the loss or a weight stopped being a number in epoch "
+                        f"{len(run.epochs) + 1}; train again, in another folder, with a lower "
+                        f"{stage}.learning_rate" + ". The best epoch is kept" * bool(self._best)
+                    ) from error
                 if len(epochs_of(stage, run.epochs)) < (own := run.recipe.stages()[stage]).epochs:
                     self.listener(Notice(f"Stopping early: none better in {own.patience} epochs"))
         self._warn_if_no_better()
@@ -119,7 +130,10 @@ class Trainer:
             self.features.freeze(weights, keys, self.validator.keys, self.listener)
         updater = self.updater_for(stage)
         if is_under_way:
-            updater.restore(self._optimiser_state())
+            try:
+                updater.restore(self._optimiser_state())
+            except ValueError as error:
+                raise ModelError(f"{self.folder / CHECKPOINT_FILE}: {error}") from error
         self._optimiser_state = updater.state
         return updater
 
@@ -153,9 +167,8 @@ class Trainer:
                         self._save()
                         saved = time.monotonic()
                 self._save()
-                if any(
-                    self.group.gathered(held.signal)
-                ):  # None leaves before the leader has saved.
+                # None leaves before the leader has saved.
+                if any(self.group.gathered(held.signal)):
                     self.listener(
                         Notice(f"Saved, {len(run.batch_losses):,} batches into the epoch")
                     )
@@ -165,11 +178,7 @@ class Trainer:
     def _count(self, stage: str, loss: float, rate: float, seconds: float, log: Log) -> None:
         run = self.run
         if not math.isfinite(loss):
-            raise RecipeError(
-                f"the loss stopped being a number in epoch {len(run.epochs) + 1}; train again, in "
-                f"another folder, with a lower {stage}.learning_rate"
-                + (". The best epoch is kept" if self._best else "")
-            )
+            raise NotNumbersError
         run.batch_losses.append(loss)
         run.stage, run.updates, run.seconds = stage, run.updates + 1, run.seconds + seconds
         if run.updates % _UPDATES_A_LOG_LINE == 0:
@@ -177,7 +186,9 @@ class Trainer:
             log.note("update", stage, len(run.epochs) + 1, {"loss": mean, "learning_rate": rate})
 
     def _close_epoch(self, stage: str, log: Log) -> None:
-        run = self.run
+        run, kept = self.run, self.weights.to_keep()
+        if not all(it.isfinite().all() for it in kept.values()):  # Half precision ends at 65,504.
+            raise NotNumbersError
         scores = self.validator.score(self.weights.decoder, self.listener)
         epoch = EpochRecord(
             epoch=len(run.epochs) + 1,
@@ -189,7 +200,7 @@ class Trainer:
         run.epochs.append(epoch)
         run.batch_losses, run.seconds = [], 0.0
         if is_best := not self._trusts_validation() or best_of(run.epochs, run.recipe) is epoch:
-            run.best_epoch, self._best = epoch.epoch, self.weights.to_keep()
+            run.best_epoch, self._best = epoch.epoch, kept
             if self.group.leads:
                 run.confidence = self.validator.confidence([it.key for it in self.samples])
         figures = {"loss": epoch.loss, "seconds": epoch.seconds} | scores
@@ -213,7 +224,8 @@ class Trainer:
     def _save(self) -> None:
         if self.group.leads:
             current, optimiser = self.weights.current(), self._optimiser_state()
-            save_checkpoint(self.folder, self.run, current, self._best, optimiser)
+            checkpoint = Checkpoint(self.run, current, self._best, optimiser)
+            write_whole(self.folder / CHECKPOINT_FILE, checkpoint.to_bytes())
 
     def _publish(self) -> None:
         if self.group.leads and self._best:

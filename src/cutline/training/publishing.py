@@ -15,9 +15,8 @@ from cutline.networks.decoder import Decoder
 from cutline.networks.encoders import Encoder
 from cutline.networks.pooling import GridPool
 from cutline.recipe import load_recipe
-from cutline.runtime.folder import CONFIDENCE_FILE, ModelFolder
+from cutline.runtime.folder import ModelFolder
 from cutline.runtime.manifest import DataRecord, EncoderRecord, Manifest, TrainingRecord
-from cutline.storage import write_whole
 from cutline.text.vocabulary import Vocabulary
 from cutline.training.checkpoint import Run
 from cutline.training.choosing import is_fixed_by_weights
@@ -43,11 +42,11 @@ def try_export(
 
 def _graphs_in(folder: Path, encoder: EncoderRecord) -> dict[str, Graph]:
     try:
-        manifest = ModelFolder.open(folder).manifest
+        manifest = (model := ModelFolder.open(folder)).manifest
+        fitting = manifest.graphs.items() if manifest.encoder.inside == encoder.inside else ()
+        return {name: Graph(model.graph(name), keys) for name, keys in fitting}
     except ModelError:
         return {}
-    fitting = manifest.graphs.items() if manifest.encoder.inside == encoder.inside else ()
-    return {name: Graph((folder / name).read_bytes(), keys) for name, keys in fitting}
 
 
 @dataclass(frozen=True)
@@ -79,9 +78,8 @@ class Publisher:
             graphs={name: graph.weights for name, graph in self.graphs.items()},
             confidence=run.confidence.kind if run.confidence else None,
         )
-        if run.confidence is not None:
-            write_whole(self.folder / CONFIDENCE_FILE, run.confidence.model_dump_json() + "\n")
-        write_model(self.folder, manifest, self.vocabulary, *self.weights.apart(best), self.graphs)
+        weights = self.weights.apart(best)
+        write_model(self.folder, manifest, self.vocabulary, *weights, self.graphs, run.confidence)
 
 
 def _command(run: Run, corpora: Sequence[str]) -> str:

@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import torch
+from safetensors.torch import load, save
 
 from cutline.corpus.model import Problem
 from cutline.errors import DataError, ModelError
@@ -13,7 +14,7 @@ from cutline.networks.decoders import build_decoder, pool_for
 from cutline.networks.devices import device_named
 from cutline.networks.encoders import Encoder
 from cutline.networks.loading import load_encoder, reload_encoder
-from cutline.recipe import Recipe, built_in_recipes
+from cutline.recipe import Recipe
 from cutline.report.run import write_run_report
 from cutline.search.spelling import Spelling
 from cutline.text.counting import word_splitter
@@ -27,7 +28,7 @@ from cutline.training.encoding import Encoding, frozen_precision
 from cutline.training.feature_cache import FeatureCache
 from cutline.training.features import Features
 from cutline.training.group import Group, joined
-from cutline.training.hardware import Hardware, within_usable_cores
+from cutline.training.hardware import Hardware, explaining_lack_of_memory, within_usable_cores
 from cutline.training.logs import check_loggable, read_log
 from cutline.training.loop import Trainer
 from cutline.training.objective import Likelihood, Objective
@@ -48,8 +49,13 @@ def run_training(request: Request, listener: Listener) -> tuple[Run, tuple[Probl
     device = device_named(request.device)
     with joined(device) as group, torch.random.fork_rng(devices=[]), ExitStack() as held:
         held.enter_context(within_usable_cores())
-        claim = claimed(request.folder, request.resume)
-        earlier = group.from_leader(lambda: held.enter_context(claim))
+        held.enter_context(explaining_lack_of_memory())
+
+        def claim() -> bytes | None:
+            run = held.enter_context(claimed(request.folder, request.resume))
+            return run.model_dump_json().encode() if run else None
+
+        earlier = Run.model_validate_json(stored) if (stored := group.from_leader(claim)) else None
         return _Session(request, earlier, device, group, listener).train()
 
 
@@ -88,7 +94,7 @@ class _Session:
         folder, group, listener = self._request.folder, self._group, self._listener
         cache = FeatureCache(encoder.record, frozen_precision(encoder, recipe.train, hardware))
         data = TrainingData.gather(self._request.corpora, cache, listener)
-        if len(set(group.gathered((data.fingerprint(), encoder.record.sha256)))) > 1:
+        if len(set(group.gathered(data.fingerprint() + encoder.record.sha256))) > 1:
             raise DataError(
                 "the processes have different pictures, captions or encoders; compare `cutline "
                 "inspect` on each machine"
@@ -128,17 +134,9 @@ class _Session:
             folder, weights, encoder.record, vocabulary, data.records, len(validator.keys), graphs
         )
         trainer = Trainer(
-            run,
-            folder,
-            weights,
-            samples,
-            features,
-            validator,
-            group,
-            listener,
-            updater_for,
-            publish,
-        )
+            run, folder, weights, samples, features, validator,
+            group, listener, updater_for, publish,
+        )  # fmt: skip
         if self._earlier is not None:
             trainer.restore()
         trainer.fit()
@@ -177,23 +175,23 @@ class _Session:
         elif self._recipe.embeddings.source:
             embedding = embedding_of(decoder, "embeddings.source")
 
-            def started() -> dict[str, torch.Tensor]:
+            def started() -> bytes:
                 assert self._vectors is not None
                 captions = [self._words_of(text) for _, it in data.train for text in it.captions]
                 vectors, self._vectors = self._vectors(captions, self._listener), None
                 found, words = start_embedding(embedding, vectors, vocabulary), vocabulary.codes
                 self._listener(Notice(f"Found vectors for {found:,} of {len(words) - 1:,} words"))
-                return embedding.state_dict()
+                return save(embedding.state_dict())
 
-            embedding.load_state_dict(self._group.from_leader(started))
+            embedding.load_state_dict(load(self._group.from_leader(started)))
 
     def _new_run(self, data: TrainingData) -> Run:
-        name, model = name_of(self._request), self._request.origin
+        model = self._request.origin
         known = model.vocabulary if model else None
         vocabulary = data.vocabulary(self._recipe.text, known, self._recipe.embeddings.new_symbols)
         return Run(
             recipe=self._recipe,
-            recipe_name=name if name in built_in_recipes() else "default",
+            recipe_name=name_of(self._request),
             data_fingerprint=data.fingerprint(),
             encoder_sha256=self._encoder.record.sha256,
             vocabulary=vocabulary.to_json(),

@@ -7,11 +7,10 @@ import torch
 from cutline.corpus.checking import check_pictures
 from cutline.corpus.model import Corpus, Example, warn_of
 from cutline.events import Listener
-from cutline.networks.backbones.backbone import read_tensors
-from cutline.networks.decoders import build_decoder, pool_for
+from cutline.networks.decoders import pool_for, trained_decoder
 from cutline.networks.devices import device_named
 from cutline.networks.loading import reload_encoder
-from cutline.runtime.folder import DECODER_FILE, ModelFolder
+from cutline.runtime.folder import ModelFolder
 from cutline.search.plan import Plan
 from cutline.search.spelling import Spelling
 from cutline.training.encoding import Encoding, frozen_precision
@@ -30,10 +29,7 @@ class CachedCaptioner:
         self._hardware = Hardware.detect(self._recipe.train.precision, device_named(device))
         with torch.random.fork_rng(devices=[]):
             self._encoder = reload_encoder(self._recipe.encoder, record, model.path)
-            self._decoder = build_decoder(self._recipe, record, model.vocabulary.symbols)
-        self._decoder.to(self._hardware.device).load_state_dict(
-            read_tensors(model.path / DECODER_FILE)
-        )
+            self._decoder = trained_decoder(model).to(self._hardware.device)
         self._spelling = Spelling(model.vocabulary)
         self.precision = frozen_precision(self._encoder, self._recipe.train, self._hardware)
 

@@ -16,10 +16,12 @@ from cutline.training.data import Sample
 from cutline.training.features import Features
 from cutline.training.group import Group
 from cutline.training.hardware import Hardware
+from cutline.training.muon import Muon
 from cutline.training.objective import Objective, Part
 from cutline.training.optimisers import optimisers_for
 
 _SCALER = "loss-scale"
+_ADAMS_STATE = {"step", "exp_avg", "exp_avg_sq"}
 
 
 class Updater:
@@ -64,9 +66,11 @@ class Updater:
             self._scaler.unscale_(optimiser)
         limit = self._settings.clip_norm or math.inf
         norm = float(torch.nn.utils.clip_grad_norm_(self._parameters.values(), limit))
-        # In float16 an overflow is routine: the scaler skips the step, and lowers its scale.
-        if not math.isfinite(norm) and not self._scaler.is_enabled():
-            return math.nan
+        if not math.isfinite(norm):
+            # In float16 an overflow is routine, and the scale is lowered. No optimiser may step:
+            # clipping has spread the fault to gradients in which the scaler saw none.
+            self._scaler.update()
+            return reported if self._scaler.is_enabled() else math.nan
         for optimiser in self._optimisers:
             for own in optimiser.param_groups:
                 own["lr"] = rate * own["pace"]
@@ -89,11 +93,16 @@ class Updater:
         stored: dict[int, dict[str, Tensor]] = {}
         for name, tensor in tensors.items():
             key, _, part = name.rpartition("/")
-            if key in self._parameters:
+            if key in self._parameters:  # Fused Adam would write past a tensor that is too small.
+                if tensor.shape != (() if part == "step" else self._parameters[key].shape):
+                    raise ValueError(f"the optimiser's {name} doesn't fit its weights")
                 stored.setdefault(id(self._parameters[key]), {})[part] = tensor
         for optimiser in self._optimisers:
             own = [id(it) for group in optimiser.param_groups for it in group["params"]]
             state = {number: stored[it] for number, it in enumerate(own) if it in stored}
+            parts = {"momentum"} if isinstance(optimiser, Muon) else _ADAMS_STATE
+            if any(it.keys() != parts for it in state.values()):
+                raise ValueError("the optimiser's state is not whole")
             optimiser.load_state_dict({**optimiser.state_dict(), "state": state})
         if _SCALER in tensors and self._scaler.is_enabled():
             scale, growth = tensors[_SCALER].tolist()

@@ -1,6 +1,7 @@
 """Scoring an epoch on captions that the decoder generates."""
 
 from collections.abc import Sequence
+from dataclasses import astuple
 from itertools import chain
 
 import numpy as np
@@ -62,7 +63,8 @@ class Validator:
         found = best_hypotheses(
             keys, decoder, self._features, self._spelling, self._plan, "Validating", listener
         )
-        self._found = list(chain(*self._group.gathered(found)))
+        by_rank = self._group.gathered([astuple(it) for it in found])
+        self._found = [Hypothesis(tuple(symbols), score) for symbols, score in chain(*by_rank)]
         captions = self._captions()
         self.latest = captions[self._followed]
         return corpus_scores(self._references.measure(list(map(self._tokenise, captions))))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cutline.corpus.matching import Matcher, coco_id
 from cutline.corpus.model import Corpus, ImageId
-from cutline.errors import CutlineError, DataError, cause_of
+from cutline.errors import CutlineError, DataError, explained
 from cutline.runtime.engine import Caption, Engine, Source
 from cutline.search.plan import Plan
 from cutline.text.sentences import as_sentence
@@ -130,9 +130,7 @@ class Job:
 
 
 def _as_ours(error: OSError | DataError, picture: Path) -> CutlineError:
-    if isinstance(error, DataError):
-        return error
-    return DataError(f"{error.filename or picture}: {cause_of(error)}")
+    return error if isinstance(error, DataError) else DataError(explained(error, picture))
 
 
 def coco_ids(

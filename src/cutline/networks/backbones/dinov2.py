@@ -14,6 +14,11 @@ from cutline.networks.quietly import quiet_transformers
 from cutline.runtime.manifest import EARLY_GAIN
 from cutline.settings import EncoderSettings
 
+# Other keys can make `transformers` fetch kernels or import a quantiser.
+_ARCHITECTURE = """hidden_size num_hidden_layers num_attention_heads mlp_ratio hidden_act
+    layer_norm_eps image_size patch_size num_channels qkv_bias layerscale_value use_swiglu_ffn
+    use_mask_token""".split()
+
 
 class Dinov2(Backbone):
     def __init__(
@@ -25,7 +30,8 @@ class Dinov2(Backbone):
     ) -> None:
         from transformers import Dinov2Config, Dinov2Model
 
-        settings, size = Dinov2Config(**config), asked.image_size
+        settings = Dinov2Config(**{key: config[key] for key in _ARCHITECTURE if key in config})
+        size = asked.image_size
         if size % settings.patch_size:
             raise RecipeError(
                 f"encoder.image_size: {size} is not a multiple of the encoder's "

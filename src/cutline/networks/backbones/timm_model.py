@@ -41,7 +41,7 @@ class TimmModel(Backbone):
         if published.get("fixed_input_size") and size != (own := published["input_size"][-1]):
             raise RecipeError(f"encoder.image_size: {name} takes only {own}, not {size}")
         arguments = config.get("model_args", {})
-        if any(key.startswith(("pretrained", "checkpoint")) for key in arguments):
+        if any(key.startswith(("pretrained", "checkpoint", "cache_dir")) for key in arguments):
             raise RecipeError(f"encoder.name: the configuration of {name} names other weights")
         super().__init__(timm.create_model(name, **arguments).eval())
         self.mean = tuple(published.get("mean", self.mean))

@@ -36,8 +36,9 @@ class Bert:
                     name, add_prefix_space=True, trust_remote_code=False
                 )
                 self._model, report = AutoModel.from_pretrained(
-                    name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
-                )
+                    name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True,
+                    use_safetensors=True,
+                )  # fmt: skip
         except Exception as error:  # The kinds depend on the hub's client and on the model.
             raise RecipeError(f"embeddings.source: can't load {name}: {cause_of(error)}") from error
         if any(not key.startswith("pooler") for key in report["missing_keys"]):

@@ -1,0 +1,68 @@
+"""What earlier versions stored opens whole in this one."""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from safetensors.numpy import load_file
+
+import cutline
+
+STORED = Path(__file__).parent / "stored"
+VERSIONS = sorted(it.parent.name for it in STORED.glob("*/expected.json"))
+
+
+@pytest.fixture(params=VERSIONS)
+def expected(request, tmp_path, monkeypatch):
+    """It goes into a copy of one version's folder."""
+    shutil.copytree(STORED, tmp_path / "stored")
+    shutil.copytree(STORED / "encoder", tmp_path / "encoders" / "example--tiny-encoder")
+    monkeypatch.setenv("CUTLINE_CACHE", str(tmp_path))
+    monkeypatch.chdir(tmp_path / "stored" / request.param)
+    return json.loads(Path("expected.json").read_text())
+
+
+def assert_says(model, rows, tolerance=1e-3, **how):
+    said = cutline.evaluate("../shapes", model, split="val", **how).predictions
+    assert [it.text for it in said] == [it["text"] for it in rows]
+    assert [it.score for it in said] == pytest.approx([it["score"] for it in rows], abs=tolerance)
+
+
+def test_models_say_what_they_said_on_either_backend_and_exported(expected):
+    assert_says("run", expected["run"])
+    assert_says("run", expected["run"], backend="torch")
+    assert_says(cutline.export_model("run", "again"), expected["run"])
+    if "export" in expected:
+        assert_says("export", expected["export"], tolerance=0.02)  # Processors round int8 apart.
+
+
+def test_a_recipe_means_what_it_meant(expected):
+    assert expected["recipe"].items() <= cutline.info(recipe="recipe.toml")["recipe"].items()
+
+
+def test_a_run_goes_on_with_its_weights_its_optimiser_and_its_log(expected):
+    def steps():
+        return load_file("run/checkpoint.safetensors")["optimiser/embed.weight/step"]
+
+    before, log, taken = cutline.info("run"), Path("run/metrics.jsonl").read_text(), steps()
+    cutline.train("../shapes", "run", resume=True, settings={"train.epochs": 13})
+    *earlier, last = cutline.info("run")["training"]["epochs"]
+    assert earlier == before["training"]["epochs"]
+    assert last["loss"] == pytest.approx(earlier[-1]["loss"], rel=0.1)
+    assert steps() == taken * 13 / 12
+    assert Path("run/metrics.jsonl").read_text().startswith(log)
+
+
+@pytest.mark.parametrize(
+    "expected", [it for it in VERSIONS if (STORED / it / "study").exists()], indirect=True
+)
+def test_a_studys_results_give_the_same_figures_and_need_no_training(expected):
+    assert (
+        "roughly no time to go" in cutline.run_study("study.toml", "study", dry_run=True).markdown
+    )
+    cutline.run_study("study.toml", "study", report_only=True)
+    then, now = (Path(it).read_text().splitlines() for it in ("study.csv", "study/results.csv"))
+    for old, new in zip(csv.DictReader(then), csv.DictReader(now), strict=True):
+        assert old.items() <= new.items()
