@@ -2,6 +2,7 @@ PYTHON ?= python3
 # Two environments, so that the demo doesn't wait for torch.
 BASE := .venv
 FULL := .venv-test
+PINS ?= tests/constraints.txt
 
 .PHONY: demo test
 
@@ -21,7 +22,7 @@ $(BASE)/installed: pyproject.toml
 	$(BASE)/bin/pip install --quiet -e .
 	touch $@
 
-$(FULL)/installed: pyproject.toml
+$(FULL)/installed: pyproject.toml $(PINS)
 	$(PYTHON) -m venv $(FULL)
-	$(FULL)/bin/pip install --quiet -e ".[test]"
+	$(FULL)/bin/pip install --quiet --constraint $(PINS) -e ".[test]"
 	touch $@

@@ -3,6 +3,7 @@
 import ast
 import inspect
 import json
+import re
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from pathlib import Path
@@ -12,6 +13,7 @@ import typer
 
 from cutline import settings
 from cutline.cli import app
+from cutline.cli.options import _GROUPS
 from cutline.recipe import STAGES, Recipe, load_recipe
 
 PAGE = Path(__file__).with_name("reference.md")
@@ -23,23 +25,33 @@ def table(header: list[str], rows: Iterable[Iterable[str]]) -> str:
 
 
 def commands() -> Iterator[str]:
-    group: Any = typer.main.get_command(app)
-    for name, command in group.commands.items():
-        context, rows, needed = typer.Context(command), [], []
+    """Flags that several commands take together are listed once, after them all."""
+    group_of = {
+        flag: name for name, it in _GROUPS.items() for flag in inspect.signature(it).parameters
+    }
+    groups: dict[str, dict[str, str]] = {}
+    top: Any = typer.main.get_command(app)
+    for name, command in top.commands.items():
+        own: dict[str, str] = {}
+        needed, shared = [name], {}
         for it in command.params:
             if it.param_type_name == "argument":
                 shown = it.name.upper() + "..." * (it.nargs == -1)
                 needed.append(shown if it.required else f"[{shown}]")
             else:
-                shown = it.get_help_record(context)[0].replace("<", "").replace(">", "")
+                shown = re.sub("[<>]", "", it.get_help_record(typer.Context(command))[0])
                 needed += [shown] * it.required
-            has_default = it.default not in (None, False, "") and not it.required
-            default = f" Default: `{it.default}`." * has_default
-            rows.append([f"`{shown}`", f"{it.help or ''}{default}".strip()])
+            if group := group_of.get(it.name):
+                shared[f"[{group}](#flags-for-{group})"] = None
+            default = f" Default: `{it.default}`." if it.default else ""
+            (groups.setdefault(group, {}) if group else own)[f"`{shown}`"] = it.help + default
         yield f"### {name}"
-        yield f"`cutline {' '.join([name, *needed])}`"
-        yield command.help
-        yield table(["argument", "meaning"], rows)
+        yield f"`cutline {' '.join(needed)}`"
+        yield command.help + f" It also takes the flags for: {', '.join(shared)}." * bool(shared)
+        yield table(["argument", "meaning"], own.items())
+    for name, flags in groups.items():
+        yield f"### Flags for {name}"
+        yield table(["flag", "meaning"], flags.items())
 
 
 def docstrings(section: type) -> dict[str, str]:
@@ -58,8 +70,9 @@ def value(it: object) -> str:
 def meaning(section: Any, key: str) -> str:
     kind = section.model_fields[key].annotation
     choices = get_args(kind) if get_origin(kind) is Literal else ()
-    listed = f"{', '.join(map(value, choices))}. " * bool(choices)
-    return listed + docstrings(section)[key]
+    said = docstrings(section)[key]
+    is_listed = all(value(it) in said for it in choices)
+    return said if is_listed else f"{said} One of {', '.join(map(value, choices))}."
 
 
 def recipe_keys() -> Iterator[str]:

@@ -30,9 +30,12 @@ def assert_says(model, rows, tolerance=1e-3, **how):
     assert [it.score for it in said] == pytest.approx([it["score"] for it in rows], abs=tolerance)
 
 
-def test_models_say_what_they_said_on_either_backend_and_exported(expected):
-    assert_says("run", expected["run"])
+def test_a_model_says_on_torch_what_it_said(expected):
     assert_says("run", expected["run"], backend="torch")
+
+
+def test_models_and_their_exports_say_what_they_said(expected):
+    assert_says("run", expected["run"])
     assert_says(cutline.export_model("run", "again"), expected["run"])
     if "export" in expected:
         assert_says("export", expected["export"], tolerance=0.02)  # Processors round int8 apart.

@@ -102,7 +102,7 @@ class DecoderSettings(Section):
     attention_dropout: _Rate = 0.0
     """On the weights of the attention to the image."""
     layers: Annotated[int, Field(ge=1, le=64)] = 3
-    """`transformer` only."""
+    """`transformer` only. How many there are."""
     share_layers: bool = False
     """`transformer` only. One layer's weights serve them all."""
     feed_forward: _Count = 1024
@@ -206,7 +206,7 @@ class TrainSettings(StageSettings):
     seed: _Seed = 0
     """Of the first weights, the data's order and the dropout."""
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    """It is also that of the cached features; with `auto`, those may be int8's."""
+    """Of training, and of the cached features; with `auto`, those may be int8's."""
     tensorboard: bool = False
     """Also log for TensorBoard. Needs the `tensorboard` extra."""
 
