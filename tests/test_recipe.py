@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import cutline
-from cutline.recipe import STAGES, Recipe, built_in_recipes
+from cutline.recipe import Recipe, built_in_recipes
 
 
 @pytest.mark.parametrize("name", built_in_recipes())
@@ -82,10 +82,9 @@ def test_an_unknown_recipe_lists_the_known(run):
 
 
 def test_the_manual_lists_every_key():
-    page = (Path(__file__).parents[1] / "docs" / "recipes.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[1] / "docs" / "reference.md").read_text(encoding="utf-8")
     listed = set(re.findall(r"^\| `(\w+\.\w+)`", page, re.MULTILINE))
-    listed |= {key.replace("STAGE", stage) for key in listed for stage in STAGES}
-    assert {key for key in listed if "STAGE" not in key} == set(Recipe().flat())
+    assert listed == {*Recipe().flat(), "decoder.options"}
 
 
 def test_the_manual_names_every_recipe():
