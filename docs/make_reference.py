@@ -39,7 +39,7 @@ def commands() -> Iterator[str]:
                 shown = it.name.upper() + "..." * (it.nargs == -1)
                 needed.append(shown if it.required else f"[{shown}]")
             else:
-                shown = re.sub("[<>]", "", it.get_help_record(typer.Context(command))[0])
+                shown = re.sub(r"[][<>]", "", it.get_help_record(typer.Context(command))[0])
                 needed += [shown] * it.required
             if group := group_of.get(it.name):
                 shared[f"[{group}](#flags-for-{group})"] = None

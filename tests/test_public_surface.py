@@ -77,7 +77,7 @@ def routes(model):
             bodies = it.get("requestBody", {}).get("content", ())
             yield f"{method.upper()} {path}", [*asked, *bodies, *it["responses"]]
     for name, schema in described["components"]["schemas"].items():
-        yield f"reply {name}", list(schema["properties"])
+        yield f"reply {name.partition('-')[0]}", list(schema["properties"])
 
 
 def test_nothing_public_has_gone_and_nothing_is_public_by_accident(model):

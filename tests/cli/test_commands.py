@@ -12,7 +12,7 @@ import cutline
 
 WITHOUT_EXTRAS = """
 import sys
-for name in ("torch", "timm", "transformers", "onnx", "onnxscript", "pyarrow", "pycocoevalcap"):
+for name in ("torch", "timm", "transformers", "onnxscript", "pyarrow", "pycocoevalcap"):
     sys.modules[name] = None
 from cutline.cli import main
 main()

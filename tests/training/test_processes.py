@@ -1,6 +1,7 @@
 """A batch gives the same update, however it is split over passes and processes."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -25,8 +26,11 @@ SETTINGS |= {"self_critical.method": "sample"}
 IN_PASSES = {f"{stage}.accumulate": 2 for stage in ("train", "fine_tune", "self_critical")}
 
 WITHOUT_EXPORT = """
+import os
 from cutline.cli import main
-from cutline.training import publishing
+from cutline.training import publishing, updates
+if os.environ.get("DYING") == os.environ["RANK"]:
+    updates.Updater.update = lambda *batch: os._exit(9)
 publishing.export_graphs = lambda *networks: {}
 main()
 """
@@ -51,7 +55,11 @@ def run_two(arguments, **environment):
         for rank in "01"
     ]  # fmt: skip
     try:
-        return [(it.communicate(timeout=200)[0], it.returncode) for it in processes]
+        # Some versions of torch's own C++ announce the connection.
+        said = [
+            re.sub(r"\[Gloo\] Rank .*\n", "", it.communicate(timeout=200)[0]) for it in processes
+        ]
+        return [(text, it.returncode) for text, it in zip(said, processes, strict=True)]
     finally:
         for process in processes:
             process.kill()
@@ -92,3 +100,8 @@ def test_two_processes_share_the_encoding_and_match_one(tiny, tmp_path):
     assert [status for _, status in run_two(arguments + longer, CUTLINE_CACHE=str(cache))] == [0, 0]
     cutline.train(data, tmp_path / "one", resume=True, settings={"self_critical.epochs": 2})
     assert_same_run(tmp_path / "one", tmp_path / "two")
+
+    longer = ["--resume", "--set", "self_critical.epochs=3"]
+    (said, status), _ = run_two(arguments + longer, CUTLINE_CACHE=str(cache), DYING="1")
+    assert (status, "Traceback" in said) == (2, False)
+    assert said.splitlines()[-1].startswith("error: lost touch with another process")

@@ -24,7 +24,10 @@ def sizes_in(traced: bytes) -> tuple[int, float]:
     first_norm = next(at for at, it in enumerate(graph.node) if it.op_type == "LayerNormalization")
     epsilon = next(it.f for it in graph.node[first_norm].attribute if it.name == "epsilon")
     into_heads = next(it for it in graph.node[first_norm:] if it.op_type == "Reshape")
-    return int(numpy_helper.to_array(constants[into_heads.input[1]])[-1]), epsilon
+    # Some exporters put that shape together from the batch's size and constants.
+    last_parts = {it.output[0]: it.input[-1] for it in graph.node if it.op_type == "Concat"}
+    shape = last_parts.get(into_heads.input[1], into_heads.input[1])
+    return int(numpy_helper.to_array(constants[shape])[-1]), epsilon
 
 
 def build_graph(
