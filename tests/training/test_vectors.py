@@ -21,7 +21,7 @@ GLOVE = "the 1 2 3\nDog 7 7 7\n. . . 0 0 0\ndog 4 5 6e-1\nCafé -1 0 1\n"
         GLOVE.replace("é", "e\u0301").rstrip().encode(),
         ("5 3\n" + GLOVE.replace("\n", " \n") + "\n").encode(),
         GLOVE.encode() + b"\xff\xfe 1 1 1\n  2 2 2\n",
-        gzip.compress(GLOVE.encode()),
+        gzip.compress(GLOVE.encode(), mtime=0),
     ],
     ids=["glove", "windows", "decomposed", "word2vec", "odd-words", "gzip"],
 )
@@ -42,7 +42,7 @@ def test_every_spelling_of_a_file_gives_the_same_vectors(tmp_path, content):
         (b"9 2\na 1 2\n", "ends after 1 of its 9 rows"),
         (b"1 2\na \x00\x00\x80?\x00\x00\x00@\n", "text format"),
         (GLOVE.encode("utf-16"), "text format"),
-        (gzip.compress(GLOVE.encode())[:-9], "ended before"),
+        (gzip.compress(GLOVE.encode(), mtime=0)[:-9], "ended before"),
         (b"", "empty"),
         (None, "no such file"),
     ],
