@@ -96,3 +96,17 @@ def test_a_run_report_has_curves_and_captions_by_epoch(
         for example in page.locator(".example").all():
             kept = example.locator("tr", has_text="kept").locator("td").inner_text()
             assert kept == example.locator("p").inner_text()
+
+
+def test_the_loss_curve_is_of_updates_alone(
+    run, model, shapes, tmp_path, graphs_made_once, monkeypatch
+):
+    drawn = {}
+    monkeypatch.setattr(
+        "cutline.report.run.curves", lambda lines, _, up: drawn.update({up: lines}) or ""
+    )
+    copy, report = shutil.copytree(model, tmp_path / "run"), tmp_path / "a.html"
+    assert run("train", shapes, "--out", copy, "--resume", "--report", report).status == 0
+    log = map(json.loads, (copy / "metrics.jsonl").read_text().splitlines())
+    updates = [(it["updates"], it["loss"]) for it in log if it["event"] == "update"]
+    assert drawn["training loss"] == {"train": updates}
