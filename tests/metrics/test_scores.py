@@ -51,6 +51,15 @@ def test_an_empty_reference_counts_as_in_the_toolkit():
     assert "empty reference" in result.warnings[-1]
 
 
+@pytest.mark.parametrize("predicted", ["caf\u00e9", "cafe\u0301"])
+@pytest.mark.parametrize("reference", ["caf\u00e9", "cafe\u0301"])
+def test_an_accent_matches_however_it_is_stored(tmp_path, predicted, reference):
+    (tmp_path / "a.csv").write_text(f"file_name,text\na.jpg,a {reference}\n", encoding="utf-8")
+    for references in (tmp_path / "a.csv", {"a.jpg": [f"a {reference}"]}):
+        result = cutline.score({"a.jpg": f"a {predicted}"}, references)
+        assert result.scores["rouge_l"] == pytest.approx(100)
+
+
 def test_prepared_references_score_any_captions_of_any_images_again_and_again():
     predictions, references = sample(20, 0.7, seed=0)
     others, _ = sample(20, 0.4, seed=1)

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -82,7 +83,9 @@ class Scorer:
     ) -> Scores:
         name = self._options.tokeniser
         name = fitting_tokeniser(it.captions for it in examples) if name == "auto" else name
-        tokenise = TOKENISERS[name]
+
+        def tokenise(caption: str) -> str:
+            return TOKENISERS[name](unicodedata.normalize("NFC", caption))
 
         def tokenised(images: Sequence[Example]) -> list[list[str]]:
             # The toolkit counts an empty reference like any other.
