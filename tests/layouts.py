@@ -71,9 +71,11 @@ def put_split_lists(folder):
         )
 
 
-def table(rows, **dialect):
+def table(rows, between="", **dialect):
     text = io.StringIO()
-    csv.writer(text, **dialect).writerows(rows)
+    for row in rows:
+        csv.writer(text, **dialect).writerow(row)
+        text.write(between)
     return text.getvalue()
 
 
@@ -143,7 +145,7 @@ def karpathy(folder, filepath=None):
     {"header": None},
     {"quoting": csv.QUOTE_ALL},
     {"lineterminator": "\r"},
-    {"lineterminator": "\n,\n\n"},
+    {"lineterminator": "\n", "between": ",\n\n"},
 )
 def spreadsheet(folder, encoding="utf-8", above="", header=("image", "caption"), **dialect):
     put_pictures(folder / "Images")

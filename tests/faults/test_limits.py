@@ -50,6 +50,7 @@ def header(size=0, kind=tarfile.REGTYPE):
 
 
 CAPTION, SCORE = ["caption", "--model", "{model}", "{}"], ["score", "said.json", "{}"]
+LONG_NAME = gzip.compress(b"a" * 10**6) * 5000
 CASES = {
     "a.png": (lambda: png(20_000, 20_000), CAPTION, "179 megapixels"),
     "a.jpg": (lambda: jpeg_claiming(60_000), CAPTION, "250 megapixels"),
@@ -64,7 +65,7 @@ CASES = {
     "deep.toml": (lambda: b"a = " + DEEP, ["info", "--recipe", "{}"], "100 levels"),
     "many.tgz": (lambda: gzip.compress(header(0, b"5") * 1001) * 1000, SCORE, "1,000,000"),
     "member.tgz": (lambda: gzip.compress(header(5 * 10**9) + bytes(512)), SCORE, "1,000 MB"),
-    "name.tar": (lambda: header(5 * 10**9, b"L") + bytes(512), SCORE, "32 MB"),
+    "name.tgz": (lambda: gzip.compress(header(5 * 10**9, b"L")) + LONG_NAME, SCORE, "32 MB"),
 }
 
 

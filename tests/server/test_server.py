@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -110,13 +111,16 @@ def test_under_32_clients_each_reply_is_its_own_pictures(client, model, tmp_path
 def test_concurrent_pictures_are_searched_together(model, pictures, monkeypatch):
     monkeypatch.setattr("cutline.server.batching._PATIENCE_SECONDS", 60)
     engine, sizes = Engine.on_onnx(open_models(model), Speed()), []
-    search = engine.caption
+    encode, search, all_asked = engine.encode, engine.caption, threading.Event()
+    engine.encode = lambda *arguments: all_asked.wait() and encode(*arguments)
     engine.caption = lambda batch, plan: sizes.append(len(batch)) or search(batch, plan)
 
     async def captioned():
         batcher = Batcher(engine, Plan(3, 9))
         sources = [Source(content, None) for content, _ in 4 * pictures] + [Source(b"", None)]
-        return await asyncio.gather(*(batcher.caption(it, False, False) for it in sources))
+        answers = asyncio.gather(*(batcher.caption(it, False, False) for it in sources))
+        asyncio.get_running_loop().call_soon(all_asked.set)
+        return await answers
 
     *good, _ = asyncio.run(asyncio.wait_for(captioned(), 30))
     assert [caption.text for caption, _ in good] == [text for _, text in 4 * pictures]

@@ -62,9 +62,12 @@ class _Headers:
 
     def __init__(self, file: IO[bytes] | gzip.GzipFile) -> None:
         self._read, self.seek, self.tell = file.read, file.seek, file.tell
+        self.taken = 0
+        """For one member. Newer Pythons ask for a large header in pieces."""
 
     def read(self, size: int) -> bytes:
-        check_size(size if size >= 0 else MAX_FILE_BYTES, MAX_NOTE_BYTES)
+        self.taken += size if size >= 0 else MAX_FILE_BYTES
+        check_size(self.taken, MAX_NOTE_BYTES)
         return self._read(size)
 
 
@@ -77,6 +80,7 @@ def files_in(archive: Path) -> Iterator[tuple[Member, Callable[[], bytes]]]:
         tar: Any = tarfile.TarFile(fileobj=headers)
         for number, info in enumerate(iter(tar.next, None), start=1):
             tar.members.clear()
+            headers.taken = 0
             name = "/".join(part for part in info.name.split("/") if part != ".")
             if not 0 <= info.size <= MAX_FILE_BYTES or tar.offset < info.offset_data:
                 limit = f"{MAX_FILE_BYTES / 1e6:,.0f} MB"
