@@ -15,7 +15,7 @@ test: $(FULL)/installed
 	$(FULL)/bin/ruff format --check .
 	$(FULL)/bin/mypy
 	$(FULL)/bin/lint-imports
-	$(FULL)/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(FULL)/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 $(BASE)/installed: pyproject.toml
 	$(PYTHON) -m venv $(BASE)

@@ -22,6 +22,17 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+SLOW_FILES = """
+    test_pages test_study test_recipes_learn test_docs test_machine test_stopping test_processes
+    test_kills test_explain test_adapting test_server test_jars test_learning test_stored
+""".split()
+
+
+def pytest_collection_modifyitems(items):
+    """The slow files go first, so that no worker is left alone with one at the end."""
+    place = {name: at for at, name in enumerate(SLOW_FILES)}
+    items.sort(key=lambda it: place.get(it.path.stem, len(place)))
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):

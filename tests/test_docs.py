@@ -135,7 +135,12 @@ def follow(line, run, url):
     "page", [it for it in PAGES if blocks(it, "sh", "python")], ids=lambda it: it.name
 )
 @pytest.mark.usefixtures("toy_world")
-def test_a_pages_commands_and_programs_run_in_order(page, run, model):
+def test_a_pages_commands_and_programs_run_in_order(page, run, model, monkeypatch):
+    if page.stem in (
+        "papers",
+        "recipes",
+    ):  # They only train, and tests/training traces such models.
+        monkeypatch.setattr(publishing, "export_graphs", lambda *networks: {})
     if page.stem not in ("README", "training", "python"):  # These train it.
         shutil.copytree(model, "my-model")
     with cutline_server(model) if page.stem == "serving" else nullcontext() as server:
