@@ -136,10 +136,7 @@ def follow(line, run, url):
 )
 @pytest.mark.usefixtures("toy_world")
 def test_a_pages_commands_and_programs_run_in_order(page, run, model, monkeypatch):
-    if page.stem in (
-        "papers",
-        "recipes",
-    ):  # They only train, and tests/training traces such models.
+    if page.stem in ("papers", "recipes"):  # They only train; tests/training traces such models.
         monkeypatch.setattr(publishing, "export_graphs", lambda *networks: {})
     if page.stem not in ("README", "training", "python"):  # These train it.
         shutil.copytree(model, "my-model")

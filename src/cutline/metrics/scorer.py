@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -83,9 +82,7 @@ class Scorer:
     ) -> Scores:
         name = self._options.tokeniser
         name = fitting_tokeniser(it.captions for it in examples) if name == "auto" else name
-
-        def tokenise(caption: str) -> str:
-            return TOKENISERS[name](unicodedata.normalize("NFC", caption))
+        tokenise = TOKENISERS[name]
 
         def tokenised(images: Sequence[Example]) -> list[list[str]]:
             # The toolkit counts an empty reference like any other.

@@ -1,5 +1,6 @@
 """The tokenisers that a score can be made with. Each gives tokens with one space between them."""
 
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 
 import regex
@@ -15,12 +16,17 @@ _BEYOND_PTB = regex.compile(
 _TOLERATED_SHARE = 0.1
 
 
+def _ptb(caption: str) -> str:
+    """In NFC, as `split_words` gives it, so that an accent matches however it is stored."""
+    return ptb.tokenise(unicodedata.normalize("NFC", caption))
+
+
 def _unicode(caption: str) -> str:
     """Words of any script, and single characters of those without spaces; no punctuation."""
     return " ".join(word for word in split_words(caption) if can_begin(word) or word == "'s")
 
 
-TOKENISERS: dict[str, Callable[[str], str]] = {"ptb": ptb.tokenise, "unicode": _unicode}
+TOKENISERS: dict[str, Callable[[str], str]] = {"ptb": _ptb, "unicode": _unicode}
 
 
 def fitting_tokeniser(references: Iterable[Sequence[str]]) -> str:

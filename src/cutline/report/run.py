@@ -17,10 +17,10 @@ def write_run_report(
     model = ModelFolder.open(folder)
     losses: dict[str, list[tuple[float, float]]] = {}
     # An epoch's mean lags its updates, and would be a spike among them. A short stage has no other.
-    for kind in ("epoch", "update"):
-        events = [it for it in log if it["event"] == kind]
-        for stage in dict.fromkeys(it["stage"] for it in events):
-            losses[stage] = [(it["updates"], it["loss"]) for it in events if it["stage"] == stage]
+    with_updates = {it["stage"] for it in log if it["event"] == "update"}
+    for event in log:
+        if event["event"] == ("update" if event["stage"] in with_updates else "epoch"):
+            losses.setdefault(event["stage"], []).append((event["updates"], event["loss"]))
     plots = {}
     if rewarded := losses.pop("self_critical", None):
         plots["Reward"] = curves({"": [(at, -loss) for at, loss in rewarded]}, "updates", "reward")
