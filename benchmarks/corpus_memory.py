@@ -14,7 +14,7 @@ from measuring import measure
 IMAGES, CAPTIONS = 123_287, 616_767
 LOAD = """
 import sys
-from cutline.corpus.reading import read_corpus
+from cutline.corpus.reader import read_corpus
 examples = read_corpus(sys.argv[1]).examples
 print(f"{len(examples):,} images, {sum(len(it.captions) for it in examples):,} captions")
 """

@@ -13,7 +13,7 @@ import typer
 
 from cutline import settings
 from cutline.cli import app
-from cutline.cli.options import _GROUPS
+from cutline.cli.flags import _GROUPS
 from cutline.recipe import STAGES, Recipe, load_recipe
 
 PAGE = Path(__file__).with_name("reference.md")

@@ -9,10 +9,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from cutline.report.plots import Point, curves, quality_against_size
-from cutline.study.comparing import Entry, entries_of, row_of
-from cutline.study.file import read_study
-from cutline.study.results import Results
-from cutline.study.tables import as_markdown, for_people
+from cutline.study.design import read_study
+from cutline.study.reports import as_markdown, for_people
+from cutline.study.results import Entry, Results, entries_of, row_of
 
 HERE = Path(__file__).parent
 DOCS = HERE.parent / "docs"

@@ -23,8 +23,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 SLOW_FILES = """
-    test_pages test_study test_recipes_learn test_docs test_machine test_stopping test_processes
-    test_kills test_explain test_adapting test_server test_jars test_learning test_stored
+    test_pages test_study test_recipes_learn test_docs test_failing_machine test_stopping test_processes
+    test_kills test_explanation test_adapting test_server test_jars test_learning test_stored
 """.split()
 
 
@@ -65,11 +65,11 @@ def model(tmp_path_factory, shapes, tiny):
 @pytest.fixture(scope="session")
 def borrowed_graphs(model):
     """Export takes most of a tiny run's time, so runs like `model` borrow its graphs."""
-    from cutline.export.tracing import Graph
+    from cutline.networks.tracing import Graph
 
     listed = json.loads((model / "model.json").read_text())["graphs"]
     graphs = {name: Graph.of((model / name).read_bytes()) for name in listed}
-    return lambda: patch("cutline.training.publishing.export_graphs", lambda *networks: graphs)
+    return lambda: patch("cutline.training.publisher.export_graphs", lambda *networks: graphs)
 
 
 @pytest.fixture

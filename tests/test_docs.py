@@ -22,7 +22,7 @@ from serving import cutline_server
 from cutline import recipe
 from cutline.cli import app
 from cutline.runtime import folder
-from cutline.training import publishing
+from cutline.training import publisher
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -42,7 +42,7 @@ def blocks(page, *languages):
 @pytest.fixture(scope="module")
 def traced():
     """Tracing takes most of a toy run's time, so runs of one shape share their graphs."""
-    graphs, export = {}, publishing.export_graphs
+    graphs, export = {}, publisher.export_graphs
 
     def once(encoder, pool, decoder):
         shapes = [it.shape for network in (pool, decoder) for it in network.buffers()]
@@ -101,8 +101,8 @@ def toy_world(tmp_path, monkeypatch, model, tiny, traced):
 
     monkeypatch.setattr(recipe, "_read", read_small)
     monkeypatch.setattr(folder, "_DEFAULT_FOLDER", model)
-    monkeypatch.setattr("cutline.runtime.folder._from_hub", lambda name: model)
-    monkeypatch.setattr(publishing, "export_graphs", traced)
+    monkeypatch.setattr("cutline.model.folder._from_hub", lambda name: model)
+    monkeypatch.setattr(publisher, "export_graphs", traced)
     monkeypatch.setenv("SLURM_ARRAY_TASK_ID", "3")
     monkeypatch.syspath_prepend("examples")
     yield
@@ -137,7 +137,7 @@ def follow(line, run, url):
 @pytest.mark.usefixtures("toy_world")
 def test_a_pages_commands_and_programs_run_in_order(page, run, model, monkeypatch):
     if page.stem in ("papers", "recipes"):  # They only train; tests/training traces such models.
-        monkeypatch.setattr(publishing, "export_graphs", lambda *networks: {})
+        monkeypatch.setattr(publisher, "export_graphs", lambda *networks: {})
     if page.stem not in ("README", "training", "python"):  # These train it.
         shutil.copytree(model, "my-model")
     with cutline_server(model) if page.stem == "serving" else nullcontext() as server:

@@ -1,6 +1,5 @@
-from cutline.settings import TextSettings
-from cutline.text.codes import CODES
-from cutline.text.counting import kept_words
+from cutline.recipe import TextSettings
+from cutline.text.codes import CODES, kept_words
 
 
 def text_settings(code, base, **others):

@@ -12,13 +12,13 @@ from PIL import Image, ImageDraw
 from showing import show_scores
 
 import cutline
-from cutline.corpus.checking import content_of
-from cutline.corpus.reading import read_corpus
+from cutline.corpus.pictures import content_of
+from cutline.corpus.reader import read_corpus
 from cutline.images import load_pixels
-from cutline.runtime.confidence import unit_rows
-from cutline.runtime.encoder import OnnxEncoder
-from cutline.runtime.folder import ModelFolder
-from cutline.runtime.speed import Speed
+from cutline.inference.confidence import unit_rows
+from cutline.inference.onnx_encoder import OnnxEncoder
+from cutline.model.folder import ModelFolder
+from cutline.options import Speed
 
 _LEARNED, _TESTED = 300, 500
 _COLOURS = ("red", "green", "blue", "yellow", "purple")

@@ -12,7 +12,7 @@ from strangers import strangers
 import cutline
 from cutline.limits import LOW_CONFIDENCE
 from cutline.text.words import split_words
-from cutline.training.calibrating import confirmed_shares
+from cutline.training.validation import confirmed_shares
 
 _DANGLING = set(
     "a an the and or of with in on at to for from by near next into onto while as is are has have "

@@ -38,7 +38,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["CUTLINE_CACHE"] = os.path.join(scratch, "cache")
         asked.scratch = Path(scratch)
-        from cutline.processor import usable_cores
+        from cutline.machine import usable_cores
 
         libraries = (f"{it} {version(it)}" for it in ("onnxruntime", "torch", "transformers"))
         print(f"{usable_cores()} cores of {processor()}; {asked.device}; {', '.join(libraries)}")

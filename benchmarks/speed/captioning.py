@@ -17,13 +17,12 @@ from rounds import Contestant, race, rate, show_ratio
 import cutline
 from cutline.folders import has_picture_suffix, walk
 from cutline.images import load_pixels
-from cutline.parallel import Workers
-from cutline.processor import usable_cores
-from cutline.runtime.encoder import OnnxEncoder
-from cutline.runtime.engine import Engine, Source
-from cutline.runtime.folder import ModelFolder
-from cutline.runtime.speed import Speed
-from cutline.search.plan import Plan
+from cutline.inference.compact import CompactEngine
+from cutline.inference.engine import Source
+from cutline.inference.onnx_encoder import OnnxEncoder
+from cutline.machine import Workers, usable_cores
+from cutline.model.folder import ModelFolder
+from cutline.options import Speed
 
 # Two operations for each product in DINOv2-small: 12 blocks over 257 tokens of 384 channels.
 _ENCODER_OPERATIONS = 2 * (12 * (12 * 384 + 2 * 257) * 384 * 257 + 256 * 588 * 384)
@@ -134,17 +133,15 @@ def _twelve_megapixels(photos: Sequence[Path], folder: Path) -> list[Path]:
 def _show_where_time_goes(name: str, speed: Speed, photos: Sequence[Path]) -> None:
     """Each stage by itself, on one thread."""
     model = ModelFolder.open("default")
-    engine, plan = (
-        Engine.on_onnx([model], speed),
-        Plan.settle(model.manifest.recipe, model.vocabulary),
-    )
+    engine = CompactEngine.on_onnx([model], speed)
+    engine.open()
     size = OnnxEncoder.of(model, speed).size
     times = [time.perf_counter()]
     sources = [Source(load_pixels(path, size), None) for path in photos]
     times.append(time.perf_counter())
-    encoded = engine.encode(sources)
+    encoded = engine.prepare(sources)
     times.append(time.perf_counter())
-    engine.caption(encoded, plan)
+    engine.caption(encoded)
     shares = np.diff([*times, time.perf_counter()])
     reading, encoding, search = shares / shares.sum()
     print(f"{name}: reading {reading:.0%}, encoder {encoding:.0%}, search {search:.0%}")

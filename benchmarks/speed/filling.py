@@ -8,18 +8,17 @@ import torch
 from captioning import encoder_alone
 from rounds import race, show_ratio
 
-from cutline.corpus.reading import read_corpus
+from cutline.corpus.reader import read_corpus
 from cutline.events import ignore
-from cutline.networks.decoders import pool_for
-from cutline.networks.loading import load_encoder
-from cutline.processor import usable_cores
+from cutline.machine import usable_cores
+from cutline.networks.decoder import pool_for
+from cutline.networks.encoder import load_encoder
+from cutline.options import Speed
 from cutline.recipe import load_recipe
-from cutline.runtime.speed import Speed
 from cutline.training.data import TrainingData
-from cutline.training.encoding import Encoding, frozen_precision
+from cutline.training.distributed import Group
 from cutline.training.feature_cache import FeatureCache
-from cutline.training.features import Features
-from cutline.training.group import Group
+from cutline.training.features import Encoding, Features, frozen_precision
 from cutline.training.hardware import Hardware
 
 _PICTURES_A_CORE = 64

@@ -13,8 +13,8 @@ from measuring import CUTLINE, Measured, measure
 from PIL import Image
 from transformers import Dinov2Config, Dinov2Model
 
-from cutline.corpus.model import Corpus
-from cutline.corpus.reading import read_corpus
+from cutline.corpus.examples import Corpus
+from cutline.corpus.reader import read_corpus
 
 _TOY = {
     "encoder.image_size": 16, "encoder.grid": 2, "decoder.hidden": 16, "decoder.embedding": 8,

@@ -16,7 +16,7 @@ from measuring import CUTLINE
 from rounds import race, show, show_ratio
 
 import cutline
-from cutline.processor import usable_cores
+from cutline.machine import usable_cores
 
 _CLIENTS = 32
 

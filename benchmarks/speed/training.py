@@ -14,24 +14,23 @@ import numpy as np
 import plain_training
 import timm
 import torch
+from cutline.networks.fused import attention
 from rounds import Contestant, race, show_ratio
 
-from cutline.corpus.checking import content_of
-from cutline.corpus.reading import read_corpus
+from cutline.corpus.pictures import content_of
+from cutline.corpus.reader import read_corpus
 from cutline.events import ignore
 from cutline.images import load_pixels
-from cutline.networks.decoders import build_decoder, pool_for
-from cutline.networks.fused import attention
+from cutline.model.encoder_files import encoder_size
+from cutline.model.folder import ModelFolder
+from cutline.networks.decoder import build_decoder, pool_for
 from cutline.recipe import load_recipe
-from cutline.runtime.folder import ModelFolder
-from cutline.runtime.sizes import encoder_size
-from cutline.training.batches import pack_captions, plan_epoch
-from cutline.training.data import TrainingData
+from cutline.training.data import TrainingData, pack_captions, plan_epoch
+from cutline.training.distributed import Group
 from cutline.training.feature_cache import FeatureCache
 from cutline.training.features import Features
-from cutline.training.group import Group
 from cutline.training.hardware import Hardware
-from cutline.training.objective import Likelihood
+from cutline.training.likelihood import Likelihood
 from cutline.training.updates import Updater
 
 _UPDATES = 6

@@ -8,19 +8,17 @@ from cutline._version import VERSION as __version__
 from cutline.errors import CutlineError, ImageError
 
 if TYPE_CHECKING:
-    from cutline.corpus.layout import ReadOptions
     from cutline.evaluation import Evaluation, evaluate
     from cutline.events import Notice, Progress
-    from cutline.metrics.options import ScoreOptions
-    from cutline.metrics.results import Scores
-    from cutline.metrics.scoring import score
-    from cutline.report.explaining import Explanation, explain
-    from cutline.report.inspection import inspect
-    from cutline.runtime.captioner import Captioner, caption
-    from cutline.runtime.description import info
-    from cutline.runtime.engine import Caption
-    from cutline.search.options import SearchOptions
-    from cutline.shipping import ExportResult, export_model
+    from cutline.explanation import Explanation, explain
+    from cutline.export import ExportResult, export_model
+    from cutline.inference.captioner import Captioner, caption
+    from cutline.inference.engine import Caption
+    from cutline.inspection import inspect
+    from cutline.metrics.scorer import Scores
+    from cutline.model.info import info
+    from cutline.options import ReadOptions, ScoreOptions, SearchOptions
+    from cutline.scoring import score
     from cutline.study import StudyResult, run_study
     from cutline.training import TrainResult, train
 
@@ -57,20 +55,18 @@ __all__ = [
 
 # Loaded on first use, so that `--help` and `score` don't wait for ONNX Runtime.
 _HOMES = {
-    "report.inspection": ("inspect",),
-    "corpus.layout": ("ReadOptions",),
-    "events": ("Notice", "Progress"),
-    "metrics.results": ("Scores",),
-    "metrics.options": ("ScoreOptions",),
-    "metrics.scoring": ("score",),
-    "runtime.captioner": ("Captioner", "caption"),
-    "runtime.engine": ("Caption",),
-    "search.options": ("SearchOptions",),
-    "runtime.description": ("info",),
     "evaluation": ("Evaluation", "evaluate"),
-    "report.explaining": ("Explanation", "explain"),
+    "events": ("Notice", "Progress"),
+    "explanation": ("Explanation", "explain"),
+    "export": ("ExportResult", "export_model"),
+    "inference.captioner": ("Captioner", "caption"),
+    "inference.engine": ("Caption",),
+    "inspection": ("inspect",),
+    "metrics.scorer": ("Scores",),
+    "model.info": ("info",),
+    "options": ("ReadOptions", "ScoreOptions", "SearchOptions"),
+    "scoring": ("score",),
     "study": ("StudyResult", "run_study"),
-    "shipping": ("ExportResult", "export_model"),
     "training": ("TrainResult", "train"),
 }
 

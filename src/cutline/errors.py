@@ -1,8 +1,11 @@
 """The one family of errors that the library raises."""
 
+import re
 from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any
+
+CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 
 class CutlineError(Exception):
@@ -78,3 +81,8 @@ def some_of(names: Sequence[object], most: int = 5) -> str:
     """The first few of a list that may be too long for a message."""
     shown = ", ".join(str(name) for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def printable(text: str) -> str:
+    """One line that can't steer a terminal, whatever a file is called or a caption says."""
+    return CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode("ascii"), text)

@@ -5,22 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from cutline.corpus.checking import content_or_fault
-from cutline.corpus.layout import ReadOptions
-from cutline.corpus.model import Corpus, Example
-from cutline.corpus.reading import read_corpus
-from cutline.errors import CutlineError, DataError, require_training_extra
+from cutline.corpus.examples import Corpus, Example
+from cutline.corpus.pictures import content_or_fault
+from cutline.corpus.reader import read_corpus
+from cutline.errors import CutlineError, DataError
 from cutline.events import Listener, Notice, Progress, ignore
-from cutline.metrics.options import ScoreOptions
-from cutline.metrics.results import Scores
-from cutline.metrics.scorer import Scorer
-from cutline.report.evaluation import write_evaluation_report
-from cutline.report.pages import checked_page
-from cutline.runtime.engine import Caption, Engine, Source
-from cutline.runtime.folder import DEFAULT_MODEL, ModelFolder, Models, each_of, open_models
-from cutline.runtime.speed import Device, Precision, Speed
-from cutline.search.options import SearchOptions
-from cutline.search.plan import Plan
+from cutline.inference.captioner import Captioner, open_for_scores
+from cutline.inference.engine import Caption, Source
+from cutline.metrics.scorer import Scorer, Scores
+from cutline.model.folder import DEFAULT_MODEL, Models, each_of
+from cutline.options import Device, Precision, ReadOptions, ScoreOptions, SearchOptions
+from cutline.report.pages import checked_page, write_evaluation_report
 
 
 @dataclass(frozen=True)
@@ -68,9 +63,10 @@ def evaluate(
         raise CutlineError(
             "--compare goes with --report; `score --baseline` compares saved captions"
         )
-    page, contestants = checked_page(report), [open_models(it) for it in (model, *others)]
-    plans = [
-        Plan.settle(it[0].manifest.recipe, it[0].vocabulary, beam, search) for it in contestants
+    page = checked_page(report)
+    captioners = [
+        open_for_scores(it, precision, fast, device, backend, decoder)._settled(beam, search)
+        for it in (model, *others)
     ]
     corpus = read_corpus(data, reading)
     split = split or _usual_split(corpus, listener)
@@ -80,27 +76,18 @@ def evaluate(
 
     said: list[list[Caption]] = []
     scored: list[Scores] = []
-    for models, plan in zip(contestants, plans, strict=True):
-        usual: Precision = "auto" if all(it.manifest.exported for it in models) else "fp32"
-        speed = Speed(precision or usual, fast, device)
-        engine = (
-            Engine.on_onnx(models, speed)
-            if backend == "onnx"
-            else _on_torch(models, decoder, device)
-        )
-        read, captions = _captioned(examples, engine, plan, failures, listener)
+    for captioner in captioners:
+        made_with = f"|{captioner._engine.signature()}"
+        read, captions = _captioned(examples, captioner, failures, listener)
         if not read or (said and len(read) < len(examples)):
             which = "a picture" if read else "no picture"
             can = "can't be read again" if read else "can be read"
             raise DataError(f"{corpus.source}: {which} of its {split} split {can} ({failures[-1]})")
-        is_fast = fast or any(it.manifest.exported and it.manifest.exported.fast for it in models)
-        made_with = f"|{plan.signature()}|precision:{engine.precision}{'|fast' * is_fast}"
-        made_with += f"|ensemble:{len(models)}" if len(models) > 1 else ""
         texts, first = [it.text for it in captions], [it.text for it in said[0]] if said else None
         scored.append(scorer.score(examples := read, texts, first, made_with=made_with))
         said.append(captions)
     if page:
-        names = [" + ".join(it.name for it in models) for models in contestants]
+        names = [captioner._engine.about.name for captioner in captioners]
         write_evaluation_report(page, f"{corpus.name}, {split}", examples, names, scored)
     return Evaluation(
         **vars(scored[0]), split=split, failures=tuple(failures), predictions=tuple(said[0])
@@ -108,14 +95,14 @@ def evaluate(
 
 
 def _captioned(
-    examples: Sequence[Example], engine: Engine, plan: Plan, failures: list[str], listener: Listener
+    examples: Sequence[Example], captioner: Captioner, failures: list[str], listener: Listener
 ) -> tuple[list[Example], list[Caption]]:
     """The examples whose pictures open, and their captions. The others' faults go in `failures`."""
     read: list[Example] = []
     captions: list[Caption] = []
     listener(Progress("Captioning", 0, len(examples), "pictures"))
     sources = (Source(content_or_fault(it), it.name, called=str(it.picture)) for it in examples)
-    results = zip(examples, engine.stream(sources, plan), strict=True)
+    results = zip(examples, captioner._results(sources), strict=True)
     for done, (example, result) in enumerate(results, start=1):
         if isinstance(result, Caption):
             read.append(example)
@@ -124,13 +111,6 @@ def _captioned(
             failures.append(str(result))
         listener(Progress("Captioning", done, len(examples), "pictures"))
     return read, captions
-
-
-def _on_torch(models: Sequence[ModelFolder], decoder: str | None, device: str) -> Engine:
-    require_training_extra("--backend torch")
-    from cutline.networks.backend import torch_engine
-
-    return torch_engine(models, device, may_import=decoder)
 
 
 def _usual_split(corpus: Corpus, listener: Listener) -> str:

@@ -17,8 +17,8 @@ from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
 
 from cutline.errors import ImageError, TooManyPixelsError, cause_of
+from cutline.files import check_size, read_rest
 from cutline.limits import MAX_FILE_BYTES, MAX_JPEG_PIXELS, MAX_SIDE
-from cutline.storage import check_size, read_rest
 
 ImageInput = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
 Pixels = NDArray[np.uint8]

@@ -1,33 +1,264 @@
-"""Recipes: every setting of a model and its training, read and validated."""
+"""Recipes: every setting of a model and its training, with its range and its default.
+
+docs/reference.md is made from the settings' docstrings.
+"""
 
 import difflib
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from cutline.documents import read_toml
 from cutline.errors import RecipeError
-from cutline.settings import (
-    DecoderSettings,
-    EmbeddingSettings,
-    EncoderSettings,
-    FineTuneSettings,
-    SearchSettings,
-    Section,
-    SelfCriticalSettings,
-    StageSettings,
-    TextSettings,
-    TrainSettings,
-)
+from cutline.limits import MAX_BEAM
+from cutline.model.decoders import DECODERS
+
+# Decoders pool smaller grids from this one, so one feature cache serves all of them.
+SHARED_GRID = 8
+
+_CLASS_PATH = re.compile(r"\w+(\.\w+)*:\w+")
+
+_Count = Annotated[int, Field(ge=1)]
+_CountOrNone = Annotated[int, Field(ge=0)]
+_Rate = Annotated[float, Field(ge=0, lt=1)]
+_Weight = Annotated[float, Field(ge=0)]
+_Positive = Annotated[float, Field(gt=0)]
+_Width = Annotated[int, Field(ge=1, le=MAX_BEAM)]
+_Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 RECIPE_FORMAT = 1
 STAGES = ("train", "fine_tune", "self_critical")
 
 _BUILT_IN = Path(__file__).parent / "recipes"
 _OPTIONS = "decoder.options."
+
+
+class Section(BaseModel):
+    # A default here is what a stored recipe means by leaving a key out, so none may change.
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, strict=True, allow_inf_nan=False, defer_build=True
+    )
+
+
+class EncoderSettings(Section):
+    name: str = "facebook/dinov2-small"
+    """A short name, a hub name, a folder, or a name in timm's list."""
+    weights: str = ""
+    """A file to take instead of the name's own weights."""
+    image_size: Annotated[int, Field(ge=1, le=4096)] = 224
+    """The side of what the encoder sees."""
+    margin: Annotated[int, Field(ge=0, le=1024)] = 0
+    """Pictures are squashed to this much more, and cropped to the middle."""
+    grid: _Count | Literal["full", "auto"] = 8
+    """The side of the feature grid, or `full` for the encoder's own, or `auto` for that but at most
+    8. Grids up to 8 are pooled from one cache."""
+    early_layer: _CountOrNone = 0
+    """DINOv2 only. This block's output goes beside the last one's, which doubles the channels.
+    Early blocks keep the colours that later ones drop."""
+
+    def side_of_grid(self, own: int) -> int:
+        """For an encoder whose own grid has this side."""
+        if isinstance(self.grid, int):
+            return self.grid
+        return own if self.grid == "full" else min(own, SHARED_GRID)
+
+
+class TextSettings(Section):
+    code: Literal["radix", "variable-radix", "word", "character", "subword"] = "radix"
+    """How a word is spelled in the decoder's symbols."""
+    base: Annotated[int, Field(ge=2)] = 256
+    """The number of digits to choose from, or of subwords."""
+    digits: Annotated[int, Field(ge=1, le=32)] | Literal["auto"] = "auto"
+    """A radix code's length, or a variable one's longest; `auto` is the least that will do."""
+    min_count: _Count | Literal["auto"] = 5
+    """Rarer words become the unknown word. `auto` lowers it from 5 until at most 3% of the text is
+    unknown."""
+    keep: _Count | Literal["all"] = "all"
+    """At most this many words, the commonest."""
+    max_words: _Count = 20
+    """Captions are cut here, in training and in search."""
+    lowercase: bool = True
+    """German, for one, needs `false`."""
+    lemmatise: bool = False
+    """Learn dictionary forms, which spoils the captions' grammar. Needs the `lemma` extra."""
+    language: str = "en"
+    """For lemmatising, one of simplemma's codes; and the language of the model's page."""
+
+
+class DecoderSettings(Section):
+    kind: str = "comic"
+    """`comic`, `transformer`, `show-tell`, `show-attend-tell`, or your own `module:Class`."""
+    hidden: _Count = 512
+    """LSTM units, or the transformer's width."""
+    embedding: _Count = 256
+    """A symbol's embedding."""
+    attention: _Count = 512
+    """Attention channels."""
+    heads: _Count = 8
+    """`comic` and `transformer`. Must divide the attention channels and the values."""
+    projection: Literal["none", "untied", "tied"] = "tied"
+    """`comic` only. What attention averages: the keys (`tied`), a second projection (`untied`) or
+    the features (`none`)."""
+    start: Literal["hidden", "first_input"] = "hidden"
+    """`comic` only. The image sets the first hidden state (`hidden`), or is the LSTM's first input
+    (`first_input`)."""
+    share_embeddings: bool = False
+    """Score symbols with the input embedding, through a projection if the widths differ."""
+    dropout: _Rate = 0.35
+    """On the LSTM's output, and in `comic` its input too; in `transformer`, on the input and on all
+    that a layer adds."""
+    attention_dropout: _Rate = 0.0
+    """On the weights of the attention to the image."""
+    layers: Annotated[int, Field(ge=1, le=64)] = 3
+    """`transformer` only. How many there are."""
+    share_layers: bool = False
+    """`transformer` only. One layer's weights serve them all."""
+    feed_forward: _Count = 1024
+    """`transformer` only. The width inside each feed-forward network."""
+    options: dict[str, bool | int | float | str] = Field(default_factory=dict)
+    """For a class of your own, as `decoder.options.NAME`."""
+
+    @property
+    def is_imported(self) -> bool:
+        return self.kind not in DECODERS
+
+    @field_validator("kind")
+    @classmethod
+    def _known_or_a_class(cls, kind: str) -> str:
+        if kind not in DECODERS and not _CLASS_PATH.fullmatch(kind):
+            raise ValueError(
+                f"decoder.kind: it should be {', '.join(DECODERS)} or "
+                f"package.module:Class, not {kind!r}"
+            )
+        return kind
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if not self.is_imported and DECODERS[self.kind].has_heads and self.attention % self.heads:
+            raise ValueError(
+                f"decoder.heads: {self.heads} heads don't divide decoder.attention, "
+                f"{self.attention}"
+            )
+        if self.options and not self.is_imported:
+            raise ValueError(f"decoder.options: they are for a class of your own, not {self.kind}")
+        return self
+
+
+class EmbeddingSettings(Section):
+    source: str = ""
+    """Word vectors to start from: a GloVe or word2vec file, `bert`, or a model like it."""
+    frozen: bool = False
+    """Leave the input embedding as it starts."""
+    new_symbols: _CountOrNone = 0
+    """With `--from` and variable radix, this many of the new words get a symbol each, the commonest
+    first."""
+
+
+class StageSettings(Section):
+    """What each stage of a run sets for itself."""
+
+    epochs: _CountOrNone = 0
+    """0 skips the stage."""
+    patience: _CountOrNone = 0
+    """End the stage after this many epochs without a better one; 0 never does."""
+    epoch_pictures: _Count | Literal["all"] = "all"
+    """How many pictures an epoch draws."""
+    batch_size: _Count | Literal["auto"] = 32
+    """In the corpus's captions, rounded to whole images. `auto` is a fiftieth of the corpus, and at
+    least 8."""
+    largest_batch: _Count = 80
+    """The most that `auto` takes."""
+    accumulate: _Count = 1
+    """The passes that a batch is split into."""
+    learning_rate: _Positive = 1e-4
+    """Where the schedule begins."""
+    final_learning_rate: _Weight = 1e-6
+    """Where the schedule ends."""
+    schedule: Literal["halving", "cosine", "constant"] = "cosine"
+    """How the rate falls."""
+    halve_every: _Count = 4
+    """In epochs, for `halving`."""
+    warmup: _Rate = 0.0
+    """The share of the stage over which the rate rises from zero."""
+
+
+class TrainSettings(StageSettings):
+    """The first stage, over the frozen encoder; and what all the stages share."""
+
+    epochs: _CountOrNone = 20
+    learning_rate: _Positive = 1e-3
+    final_learning_rate: _Weight = 2e-4
+    schedule: Literal["halving", "cosine", "constant"] = "halving"
+    augment: Literal["none", "flip", "crop-flip"] = "none"
+    """`flip` mirrors half the pictures, from a cache of twice the size. `crop-flip` also crops at
+    random within the margin, and runs the encoder for every batch."""
+    l2: _Weight = 1e-5
+    """For Adam's parameters: λ in the penalty λ‖θ‖²."""
+    weight_decay: _Weight = 0.0
+    """For Muon's matrices: each update shrinks them by this times the learning rate."""
+    optimiser: Literal["adam", "muon"] = "adam"
+    """With `muon`, the decoder's matrices take Muon's updates, scaled to the size of Adam's.
+    Embeddings, the output layer, vectors and the encoder stay with Adam."""
+    attention_penalty: _Weight = 1.0
+    """The doubly stochastic penalty's weight. The transformer has no such penalty."""
+    label_smoothing: _Rate = 0.0
+    """The share of each target's probability that is spread over all symbols."""
+    clip_norm: _Weight = 0.0
+    """The gradient's largest norm; 0 is no limit."""
+    adam_epsilon: _Positive = 1e-8
+    """Added below the line in Adam's update."""
+    keep_by: Literal["cider", "bleu4"] = "cider"
+    """The validation score that picks the best epoch."""
+    min_validation: _CountOrNone = 0
+    """With fewer validation pictures, and no `patience`, the last epoch is kept."""
+    seed: _Seed = 0
+    """Of the first weights, the data's order and the dropout."""
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """Of training, and of the cached features; with `auto`, those may be int8's."""
+    tensorboard: bool = False
+    """Also log for TensorBoard. Needs the `tensorboard` extra."""
+
+
+class FineTuneSettings(StageSettings):
+    encoder_stages: _Count | Literal["all"] = 2
+    """How many of the encoder's last stages are tuned, or `all`."""
+    encoder_learning_rate: _Positive = 1e-5
+    """It falls in step with the decoder's."""
+
+
+class SelfCriticalSettings(StageSettings):
+    batch_size: _Count | Literal["auto"] = 50
+    method: Literal["beam", "beam-mean", "sample"] = "beam"
+    """`sample`: each sample against the mean reward of the others. `beam`: each beam hypothesis
+    against the greedy caption. `beam-mean`: against the beam's mean."""
+    hypotheses: Annotated[int, Field(ge=2, le=MAX_BEAM)] = 5
+    """For each picture."""
+    cider_weight: _Weight = 1.0
+    """The weight of CIDEr-D in the reward. Neither score is × 100 there."""
+    bleu_weight: _Weight = 0.0
+    """The weight of BLEU-4 in the reward."""
+
+    @model_validator(mode="after")
+    def _rewards_something(self) -> Self:
+        if not self.cider_weight + self.bleu_weight:
+            raise ValueError("self_critical.cider_weight: with bleu_weight also 0, nothing is won")
+        return self
+
+
+class SearchSettings(Section):
+    beam: _Width = 3
+    """For validation, and the model's default."""
+    length_penalty: Annotated[float, Field(ge=0, le=10)] = 0.0
+    """Captions are ranked by log-probability / symbols to this power."""
+    no_repeat: _CountOrNone = 0
+    """No run of this many words comes twice; 0 allows any."""
+    usual_repeats: Annotated[float, Field(ge=0, le=1)] = 1.0
+    """If a larger share of the training captions breaks `no_repeat`, training sets that to 0,
+    unless `--set` gave it. About 4% of people's captions repeat a pair of words."""
 
 
 class Recipe(Section):

@@ -10,7 +10,7 @@ import pytest
 from drawing import draw_many
 from filelock import FileLock
 
-from cutline.runtime import engine
+from cutline.inference import compact
 
 
 @pytest.fixture
@@ -113,7 +113,7 @@ def test_a_flag_that_would_do_nothing_is_refused(caption, flags):
 @pytest.fixture
 def loads(monkeypatch):
     """The pictures that get read. Reading the 21st of them stops the job, as Ctrl-C would."""
-    paths, load_pixels = [], engine.load_pixels
+    paths, load_pixels = [], compact.load_pixels
 
     def load(image, *others):
         paths.append(image)
@@ -125,7 +125,7 @@ def loads(monkeypatch):
         (done := Future()).set_result(work(*arguments))
         return done
 
-    monkeypatch.setattr(engine, "load_pixels", load)
+    monkeypatch.setattr(compact, "load_pixels", load)
     monkeypatch.setattr(ThreadPoolExecutor, "submit", at_once)  # So that the counts are exact.
     return paths
 

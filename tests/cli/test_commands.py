@@ -120,7 +120,7 @@ def test_on_a_terminal_the_bar_shows_loss_speed_and_time_left():
     script = """
 import time
 from cutline import Progress
-from cutline.cli.status import showing_progress
+from cutline.cli.console import showing_progress
 with showing_progress() as listener:
     for done in range(4):
         listener(Progress("Training", done, 100, "captions", "loss 2.500"))

@@ -11,7 +11,7 @@ from drawing import draw_many
 from PIL import Image
 
 import cutline
-from cutline.processor import has_fast_int8
+from cutline.machine import has_fast_int8
 
 
 def test_help_imports_nothing_heavy():
@@ -19,7 +19,7 @@ def test_help_imports_nothing_heavy():
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
     imported = {line.rpartition("|")[2].strip() for line in lines}
     assert "typer" in imported
-    assert not imported & {"numpy", "onnxruntime", "PIL", "torch", "regex", "cutline.settings"}
+    assert not imported & {"numpy", "onnxruntime", "PIL", "torch", "regex", "cutline.recipe"}
 
 
 def test_evaluate_takes_fp32_unless_told_and_signs_with_what_it_took(run, model, shapes):
@@ -53,7 +53,7 @@ def test_each_speed_reaches_the_encoder_from_the_command_and_through_a_pickle(ru
 def test_threads_change_no_caption_though_the_caller_reuses_its_buffers(
     model, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("cutline.runtime.engine.usable_cores", lambda: 5)
+    monkeypatch.setattr("cutline.inference.compact.usable_cores", lambda: 5)
     paths = [tmp_path / name for name in draw_many(tmp_path, 45, seed=5)]
     captioner, frame = cutline.Captioner.load(model), np.zeros((64, 64, 3), np.uint8)
 

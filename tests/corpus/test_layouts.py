@@ -10,7 +10,7 @@ from real_data import DATA, needs_real_data
 
 import cutline
 from cutline import ReadOptions
-from cutline.corpus.reading import read_corpus
+from cutline.corpus.reader import read_corpus
 
 PICTURE, OTHER = ITEMS[0].content, ITEMS[1].content
 

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cutline.corpus.predictions import read_predictions
-from cutline.corpus.reading import read_corpus
+from cutline.corpus.reader import read_corpus
 from cutline.writers.rows import ROW_FORMATS, Row
 
 SIGNS = st.sampled_from("\"',;|\t\n\\#[]{} ") | st.characters(exclude_categories=["C"])

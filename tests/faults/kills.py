@@ -26,9 +26,10 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from drawing import TINY, draw_many, drawn_corpus, flags, save_tiny_encoder
 from safetensors.numpy import load_file
 
-from cutline.cli import main, status
-from cutline.export.tracing import Graph
-from cutline.training import feature_cache, loop, publishing, session  # noqa: F401
+from cutline.cli import console, main
+from cutline.networks.tracing import Graph
+from cutline.training import feature_cache, loop, publisher
+from cutline.training import run as _imported_before_the_forks  # noqa: F401
 
 STAGES = {"train.epochs": 2, "train.augment": "flip", "self_critical.method": "sample"}
 for stage in ("fine_tune", "self_critical"):
@@ -80,7 +81,7 @@ def run(folder, arguments, kill=(None, 0, 0)):
     def report(self, event):
         reach(getattr(event, "stage", None) or (EXPORTING if event.text == EXPORTING else None))
 
-    status._Display.__call__ = report
+    console._Display.__call__ = report
     loop._CHECKPOINT_SECONDS, feature_cache._SHARD_PICTURES = 0, 16
     sys.addaudithook(lambda *event: reach(kind_of(*event)))
     try:
@@ -167,7 +168,7 @@ def prepare(root, borrow_graphs):
     (first / "out").rename(root / "model")
     if borrow_graphs:
         graphs = {it.name: Graph.of(it.read_bytes()) for it in (root / "model").glob("*.onnx")}
-        patch.object(publishing, "export_graphs", lambda *networks: graphs).start()
+        patch.object(publisher, "export_graphs", lambda *networks: graphs).start()
 
 
 if __name__ == "__main__":

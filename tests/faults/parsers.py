@@ -15,17 +15,16 @@ from PIL import Image
 
 import cutline
 from cutline.corpus.predictions import read_predictions
-from cutline.corpus.reading import read_corpus
+from cutline.corpus.reader import read_corpus
 from cutline.events import ignore
+from cutline.inference.confidence import Confidence
 from cutline.metrics.tokenisers import TOKENISERS
+from cutline.model.folder import ModelFolder
 from cutline.recipe import load_recipe
-from cutline.runtime.confidence import Confidence
-from cutline.runtime.folder import ModelFolder
 from cutline.search.plan import Plan
-from cutline.search.spelling import Spelling
-from cutline.study.file import read_study
-from cutline.text.sentences import as_sentence
-from cutline.text.words import join_words, split_words
+from cutline.search.rules import Spelling
+from cutline.study.design import read_study
+from cutline.text.words import as_sentence, join_words, split_words
 from cutline.writers.journal import journal_at
 from cutline.writers.rows import ROW_FORMATS
 from cutline.writers.xmp import XmpSidecars
@@ -238,7 +237,7 @@ def _pths():
 @parser(lambda: [*_pths(), b"\x012 2\ndog 1 -2e3\nCat .5 0\n", b"\1dog 1 2\n. . . 3 4\n"])
 def weights_and_vectors(content, folder):
     from cutline.networks.backbones.backbone import read_tensors
-    from cutline.training.vectors.files import read_vectors
+    from cutline.training.vectors import read_vectors
 
     readers = (read_tensors, lambda path: read_vectors(path, {"dog", "cat"}, ignore))
     read, content = chosen(content, readers)

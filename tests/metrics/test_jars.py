@@ -10,7 +10,7 @@ from toolkit import needs_java
 
 import cutline
 from cutline import CutlineError, ScoreOptions
-from cutline.metrics import spice
+from cutline.metrics import meteor_and_spice as spice
 
 REFERENCES = {
     1: ["a dog is running on the grass", "the brown dog runs"],

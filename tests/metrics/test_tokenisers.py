@@ -7,7 +7,7 @@ from real_data import DATA, needs_real_data
 from toolkit import needs_java, toolkit_tokens
 
 import cutline
-from cutline.corpus.reading import read_corpus
+from cutline.corpus.reader import read_corpus
 from cutline.metrics.ptb import tokenise, tokenise_by_rules
 
 # Each right-hand side is what the toolkit gives; a test below asks it again.

@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from cutline.networks.comic import Comic
-from cutline.networks.pooling import GridPool
-from cutline.settings import DecoderSettings
+from cutline.networks.layers import GridPool
+from cutline.recipe import DecoderSettings
 
 
 def small(projection, start="hidden"):

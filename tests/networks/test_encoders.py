@@ -12,9 +12,9 @@ from safetensors.torch import save_file
 
 import cutline
 from cutline.errors import CutlineError
-from cutline.networks.loading import load_encoder
-from cutline.runtime.known_encoders import KNOWN_ENCODERS
-from cutline.settings import EncoderSettings
+from cutline.model.encoders import KNOWN_ENCODERS
+from cutline.networks.encoder import load_encoder
+from cutline.recipe import EncoderSettings
 
 LAST_STAGE = {
     "vgg-19": "features.34.",

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from cutline.networks.show_tell import ShowAttendTell, ShowTell
-from cutline.settings import DecoderSettings
+from cutline.recipe import DecoderSettings
 
 
 def sigmoid(x):

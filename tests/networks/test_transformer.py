@@ -4,9 +4,9 @@ from torch import nn
 
 from cutline.networks.decoder import Decoder
 from cutline.networks.transformer import Transformer
-from cutline.settings import DecoderSettings
-from cutline.training.batches import pack_captions
-from cutline.training.muon import Muon
+from cutline.recipe import DecoderSettings
+from cutline.training.data import pack_captions
+from cutline.training.optimisers import Muon
 
 SIZES = {"hidden": 12, "embedding": 6, "attention": 12, "heads": 3, "feed_forward": 20, "layers": 2}
 CAPTIONS = [[[7, 1, 2, 3, 8], [7, 4, 8]], [[7, 5, 5, 0, 6, 2, 8]], [[7, 1, 8], [7, 2, 2, 8]]]

@@ -103,7 +103,7 @@ def test_the_loss_curve_is_of_updates_alone(
 ):
     drawn = {}
     monkeypatch.setattr(
-        "cutline.report.run.curves", lambda lines, _, up: drawn.update({up: lines}) or ""
+        "cutline.report.pages.curves", lambda lines, _, up: drawn.update({up: lines}) or ""
     )
     copy, report = shutil.copytree(model, tmp_path / "run"), tmp_path / "a.html"
     assert run("train", shapes, "--out", copy, "--resume", "--report", report).status == 0

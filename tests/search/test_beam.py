@@ -8,10 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from vocabularies import vocabulary_of
 
-from cutline.search.beam import search
-from cutline.search.ensemble import ensemble
+from cutline.search.beam import ensemble, search
 from cutline.search.plan import Plan
-from cutline.search.spelling import Spelling
+from cutline.search.rules import Spelling
 from cutline.search.state import State
 from cutline.text.words import UNKNOWN
 

@@ -19,10 +19,8 @@ from PIL import Image
 from serving import Quiet, cutline_server, http_server
 
 import cutline
-from cutline.runtime.engine import Engine, Source
-from cutline.runtime.folder import open_models
-from cutline.runtime.speed import Speed
-from cutline.search.plan import Plan
+from cutline.inference.compact import CompactEngine
+from cutline.inference.engine import Source
 from cutline.server.batching import Batcher
 
 LIMITS = ("--queue", 40, "--max-megabytes", 1, "--max-megapixels", 1)
@@ -110,13 +108,15 @@ def test_under_32_clients_each_reply_is_its_own_pictures(client, model, tmp_path
 
 def test_concurrent_pictures_are_searched_together(model, pictures, monkeypatch):
     monkeypatch.setattr("cutline.server.batching._PATIENCE_SECONDS", 60)
-    engine, sizes = Engine.on_onnx(open_models(model), Speed()), []
-    encode, search, all_asked = engine.encode, engine.caption, threading.Event()
-    engine.encode = lambda *arguments: all_asked.wait() and encode(*arguments)
-    engine.caption = lambda batch, plan: sizes.append(len(batch)) or search(batch, plan)
+    sizes, all_asked = [], threading.Event()
+    prepare, search = CompactEngine.prepare, CompactEngine.caption
+    monkeypatch.setattr(CompactEngine, "prepare", lambda *it: all_asked.wait() and prepare(*it))
+    monkeypatch.setattr(
+        CompactEngine, "caption", lambda *it: sizes.append(len(it[1])) or search(*it)
+    )
 
     async def captioned():
-        batcher = Batcher(engine, Plan(3, 9))
+        batcher = Batcher(cutline.Captioner.load(model))
         sources = [Source(content, None) for content, _ in 4 * pictures] + [Source(b"", None)]
         answers = asyncio.gather(*(batcher.caption(it, False, False) for it in sources))
         asyncio.get_running_loop().call_soon(all_asked.set)

@@ -10,7 +10,7 @@ from browsing import accessibility_faults, chromium, needs_chromium, visiting
 from drawing import drawn_corpus
 
 import cutline
-from cutline.training import session
+from cutline.training import run as session
 
 HOSTILE = r"=1|<script>alert(1)</script> 5% $x_1$ \input{a}"
 STUDY = """

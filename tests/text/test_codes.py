@@ -9,9 +9,8 @@ from real_data import DATA, needs_real_data
 from vocabularies import text_settings, vocabulary_of
 
 import cutline
-from cutline.settings import TextSettings
-from cutline.text.codes import CODES, grown
-from cutline.text.counting import kept_words, min_count_for, word_splitter
+from cutline.recipe import TextSettings
+from cutline.text.codes import CODES, grown, kept_words, min_count_for, word_splitter
 from cutline.text.radix import digits_needed, fixed_radix, variable_radix
 from cutline.text.vocabulary import Vocabulary
 from cutline.text.words import UNKNOWN, split_words

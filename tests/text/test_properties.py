@@ -6,11 +6,10 @@ from collections import Counter
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from cutline.settings import TextSettings
+from cutline.errors import printable
+from cutline.recipe import TextSettings
 from cutline.tables import guard_cell, unguard_cell
-from cutline.terminal import printable
-from cutline.text.codes import CODES
-from cutline.text.counting import kept_words
+from cutline.text.codes import CODES, kept_words
 from cutline.text.vocabulary import Vocabulary
 from cutline.text.words import can_begin, join_words, split_words
 

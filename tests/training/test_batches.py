@@ -3,14 +3,12 @@ import random
 import numpy as np
 import pytest
 
-from cutline.recipe import load_recipe
-from cutline.runtime.folder import ModelFolder
-from cutline.runtime.manifest import EpochRecord
-from cutline.settings import TrainSettings
-from cutline.training.batches import plan_epoch
-from cutline.training.data import Sample
+from cutline.model.folder import ModelFolder
+from cutline.model.manifest import EpochRecord
+from cutline.recipe import TrainSettings, load_recipe
+from cutline.training.data import Sample, plan_epoch
 from cutline.training.feature_cache import FeatureCache
-from cutline.training.schedule import learning_rate, next_stage
+from cutline.training.optimisers import learning_rate, next_stage
 
 
 def test_an_epoch_holds_each_image_once_in_batches_of_like_length():

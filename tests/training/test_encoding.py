@@ -6,20 +6,20 @@ import pytest
 import torch
 from drawing import flags
 
-from cutline.corpus.checking import content_key
-from cutline.corpus.reading import read_corpus
-from cutline.networks.loading import reload_encoder
-from cutline.runtime.folder import ModelFolder
-from cutline.training.encoding import Encoding
+from cutline.corpus.pictures import content_key
+from cutline.corpus.reader import read_corpus
+from cutline.model.folder import ModelFolder
+from cutline.networks.encoder import reload_encoder
+from cutline.training.feature_cache import View
+from cutline.training.features import Encoding
 from cutline.training.hardware import Hardware
-from cutline.training.views import View
 
 
 @pytest.mark.parametrize(
     ("precision", "least", "most"), [("float32", 0, 1e-4), ("int8", 1e-3, 0.1)]
 )
 def test_cached_features_are_those_of_torch(model, shapes, precision, least, most, monkeypatch):
-    monkeypatch.setattr("cutline.runtime.encoder.has_fast_int8", lambda: True)
+    monkeypatch.setattr("cutline.inference.onnx_encoder.has_fast_int8", lambda: True)
     manifest = ModelFolder.open(model).manifest
     encoder = reload_encoder(manifest.recipe.encoder, manifest.encoder, model)
     examples = {content_key(it.picture.read_bytes()): it for it in read_corpus(shapes).examples[:9]}

@@ -9,16 +9,14 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from vocabularies import vocabulary_of
 
-from cutline.corpus.model import Example
-from cutline.networks.decoder import Decoder
-from cutline.networks.decoders import _DECODERS, search_with
-from cutline.recipe import Recipe
+from cutline.corpus.examples import Example
+from cutline.networks.decoder import _DECODERS, Decoder, search_with
+from cutline.recipe import DecoderSettings, Recipe, TrainSettings
 from cutline.search.plan import Plan
-from cutline.search.spelling import Spelling
-from cutline.settings import DecoderSettings, TrainSettings
+from cutline.search.rules import Spelling
 from cutline.training.data import Keyed, Sample
 from cutline.training.hardware import Hardware
-from cutline.training.objective import Likelihood, Part
+from cutline.training.likelihood import Likelihood, Part
 from cutline.training.self_critical import SelfCritical
 
 CPU = Hardware(torch.device("cpu"), "float32")

@@ -28,10 +28,10 @@ IN_PASSES = {f"{stage}.accumulate": 2 for stage in ("train", "fine_tune", "self_
 WITHOUT_EXPORT = """
 import os
 from cutline.cli import main
-from cutline.training import publishing, updates
+from cutline.training import publisher, updates
 if os.environ.get("DYING") == os.environ["RANK"]:
     updates.Updater.update = lambda *batch: os._exit(9)
-publishing.export_graphs = lambda *networks: {}
+publisher.export_graphs = lambda *networks: {}
 main()
 """
 

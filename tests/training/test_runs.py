@@ -81,7 +81,7 @@ def test_an_export_that_fails_on_resuming_keeps_the_graphs(
     run, model, shapes, tmp_path, monkeypatch
 ):
     out = shutil.copytree(model, tmp_path / "run")
-    monkeypatch.setattr("cutline.training.publishing.export_graphs", None)
+    monkeypatch.setattr("cutline.training.publisher.export_graphs", None)
     assert "its earlier graphs stay" in run("train", shapes, "--out", out, "--resume").err
     assert run("caption", shapes / "000.png", "--model", out).status == 0
 

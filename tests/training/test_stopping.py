@@ -24,17 +24,17 @@ for stage in ("fine_tune", "self_critical"):
 # The command line, which signals itself at its 30th report of training and saves after each batch.
 KILLING = """
 import os, sys
-from cutline.cli import main, status
-from cutline.training import loop, publishing
-publishing.export_graphs = lambda *networks: {}
+from cutline.cli import main, console
+from cutline.training import loop, publisher
+publisher.export_graphs = lambda *networks: {}
 number, reports = int(sys.argv.pop(1)), []
 loop._CHECKPOINT_SECONDS = 0 if number == 9 else 1000
-def report(self, event, show=status._Display.__call__):
+def report(self, event, show=console._Display.__call__):
     reports.extend([event] * (getattr(event, "stage", "") == "Training"))
     if len(reports) == 30 and event is reports[-1]:
         os.kill(os.getpid(), number)
     show(self, event)
-status._Display.__call__ = report
+console._Display.__call__ = report
 main()
 """
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,9 +18,7 @@ from serving import cutline_server, static_server
 
 import cutline
 from cutline.images import load_pixels
-from cutline.runtime.engine import Engine, Source
-from cutline.runtime.folder import open_models
-from cutline.runtime.speed import Speed
+from cutline.inference.engine import Source
 from cutline.search.plan import Plan
 
 pytestmark = needs_chromium
@@ -158,15 +157,15 @@ def test_the_module_gives_pythons_scores_and_attention(browser, site, site_url, 
     settings = json.loads((variant / "client.json").read_text()) | search
     (variant / "client.json").write_text(json.dumps(settings))
     paths = [tmp_path / name for name in draw_many(tmp_path, 12, seed=3)]
-    engine = Engine.on_onnx(open_models(site), Speed())
     keys = ("beam", "max_words", None, "length_penalty", "no_repeat")
     plan = Plan(*(settings.get(key, 1) for key in keys))
+    captioner = cutline.Captioner._over(replace(cutline.Captioner.load(site)._engine, plan=plan))
     with visiting(browser, site_url.removesuffix("site/")) as page:
         page.goto(site_url)
         pictures = [list(path.read_bytes()) for path in paths]
         found = page.evaluate(THROUGH_THE_MODULE, [f"../{variant.name}", pictures])
-    for own, encoded in zip(found, engine.encode([Source(it, None) for it in paths]), strict=True):
-        caption, words = engine.words_of(encoded, plan)
+    for own, path in zip(found, paths, strict=True):
+        caption, words = captioner._explained(Source(path, None))
         assert (own["text"], own["score"]) == (caption.text, pytest.approx(caption.score, abs=1e-3))
         assert own["confidence"] == pytest.approx(caption.confidence, abs=1e-3)
         for theirs, word in zip(own["words"], words, strict=True):

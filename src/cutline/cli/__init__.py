@@ -13,20 +13,8 @@ from typing import Annotated
 import typer
 
 from cutline._version import VERSION
-from cutline.cli import (
-    caption,
-    evaluate,
-    explain,
-    export,
-    info,
-    inspect,
-    score,
-    serve,
-    study,
-    train,
-)
-from cutline.cli.status import NOTHING_DONE, SOME_FAILED, complain
-from cutline.cli.streams import guard_streams
+from cutline.cli import caption, commands
+from cutline.cli.console import NOTHING_DONE, SOME_FAILED, complain, guard_streams
 from cutline.errors import CutlineError, explained
 
 app = typer.Typer(
@@ -37,15 +25,15 @@ app = typer.Typer(
 )
 for command in (
     caption.caption,
-    train.train,
-    evaluate.evaluate,
-    score.score,
-    inspect.inspect,
-    info.info,
-    explain.explain,
-    export.export,
-    study.study,
-    serve.serve,
+    commands.train,
+    commands.evaluate,
+    commands.score,
+    commands.inspect,
+    commands.info,
+    commands.explain,
+    commands.export,
+    commands.study,
+    commands.serve,
 ):
     app.command()(command)
 

@@ -9,26 +9,25 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from cutline.cli import options
+from cutline.cli import flags
 from cutline.errors import CutlineError
 from cutline.limits import LOW_CONFIDENCE
-from cutline.runtime.speed import Speed
-from cutline.search.options import SearchOptions
+from cutline.options import SearchOptions, Speed
 
 Format = Literal["text", "jsonl", "csv", "coco", "sidecar", "xmp"]
 
 
-@options.with_option_groups
+@flags.with_option_groups
 def caption(
     paths: Annotated[
         list[str], Argument(help="Pictures, folders and globs; - reads a list from standard input.")
     ],
     *,
-    model: options.Models = None,
-    beam: options.Beam = None,
-    precision: options.PrecisionFlag = "auto",
-    fast: options.Fast = False,
-    device: options.DeviceFlag = "auto",
+    model: flags.Models = None,
+    beam: flags.Beam = None,
+    precision: flags.PrecisionFlag = "auto",
+    fast: flags.Fast = False,
+    device: flags.DeviceFlag = "auto",
     result_format: Annotated[
         Format | None, Option("--format", help="Default: by the suffix of --output, or text.")
     ] = None,
@@ -72,7 +71,7 @@ def caption(
 ) -> None:
     """Caption pictures."""
     from cutline.cli.caption_run import CaptionRequest, run_request
-    from cutline.runtime.collection import Shard
+    from cutline.collection import Shard
     from cutline.writers.rows import format_named_by
 
     chosen = result_format or (format_named_by(output, "text") if output else "text")

@@ -7,23 +7,19 @@ import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import asdict, dataclass, field
-from functools import partial
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from cutline.cli.status import NOTHING_DONE, SOME_FAILED, complain, say, showing_progress
-from cutline.corpus.model import ImageId
-from cutline.errors import CutlineError
+from cutline.cli.console import NOTHING_DONE, SOME_FAILED, complain, say, showing_progress
+from cutline.collection import Collection, Shard
+from cutline.corpus.examples import ImageId
+from cutline.errors import CutlineError, printable
 from cutline.events import Listener, Progress
-from cutline.runtime.collection import Collection, Shard
-from cutline.runtime.engine import Caption, Engine
-from cutline.runtime.folder import ModelFolder, open_models
-from cutline.runtime.speed import Speed
-from cutline.search.options import SearchOptions
-from cutline.search.plan import Plan
-from cutline.storage import cache_folder
-from cutline.terminal import printable
-from cutline.writers.jobs import Job, coco_ids
+from cutline.files import cache_folder
+from cutline.inference.captioner import Captioner, open_captioner
+from cutline.inference.engine import Caption
+from cutline.jobs import Job, coco_ids
+from cutline.options import SearchOptions, Speed
 from cutline.writers.journal import journal_at
 from cutline.writers.output import check_output, is_stream, write_output
 from cutline.writers.rows import ROW_FORMATS, Row, csv_lines
@@ -53,13 +49,13 @@ class CaptionRequest:
 
 def run_request(request: CaptionRequest, sources: Iterable[str]) -> int:
     """The exit status."""
-    models = open_models(request.models)
+    captioner = open_captioner(request.models, request.speed, request.beam, request.search)
     _check_output(request)
     to_terminal = (
         request.output is None and request.result_format in ROW_FORMATS and sys.stdout.isatty()
     )
     with showing_progress(bar=not to_terminal) as listener:
-        run = _Run(request, models, sources, listener)
+        run = _Run(request, captioner, sources, listener)
         run.carry_out()
     return run.summarise()
 
@@ -74,18 +70,15 @@ class _Run:
     def __init__(
         self,
         request: CaptionRequest,
-        models: list[ModelFolder],
+        captioner: Captioner,
         sources: Iterable[str],
         listener: Listener,
     ) -> None:
-        self._request, self._models, self._listener = request, models, listener
-        recipe, vocabulary = models[0].manifest.recipe, models[0].vocabulary
-        self._plan = Plan.settle(recipe, vocabulary, request.beam, request.search)
+        self._request, self._engine, self._listener = request, captioner._engine, listener
         self._failures = self._seen = self._total = self._listed = 0
         self._collection = Collection(sources, request.shard, self._fail)
-        open_engine = partial(Engine.on_onnx, models, request.speed)
         self._job = Job(
-            open_engine, self._plan, request.prefix, request.sentences, request.min_confidence or 0,
+            captioner, request.prefix, request.sentences, request.min_confidence or 0,
             self._leave_out, self._fail, self._advance,
         )  # fmt: skip
         self._ids: dict[str, ImageId] = {}
@@ -94,7 +87,7 @@ class _Run:
         request = self._request
         pictures: Iterable[str] = self._collection
         if request.result_format == "coco":
-            from cutline.corpus.reading import read_corpus
+            from cutline.corpus.reader import read_corpus
 
             references = read_corpus(request.ids, pictures=False) if request.ids else None
             pictures = self._ids = coco_ids(pictures, references, self._fail)
@@ -167,18 +160,14 @@ class _Run:
         request = self._request
         if request.result_format == "sidecar":
             return TextSidecars(request.existing)
-        mark = " + ".join(f"{model.name} {model.digest()}" for model in self._models)
+        mark = self._engine.mark()
         return XmpSidecars(mark, request.xmp_name, request.refresh, request.existing == "overwrite")
 
     def _identity(self) -> dict[str, object]:
-        digests = [model.digest() for model in self._models]
-        identity = {"models": digests, "search": asdict(self._plan), "prefix": self._job.prefix}
-        # Only what differs from the default, so that journals without these keys still continue.
-        asked = {key: getattr(self._request.speed, key) for key in ("precision", "fast")}
-        identity |= {
+        asked = {
             it: own for it in ("sentences", "min_confidence") if (own := getattr(self._job, it))
         }
-        return identity | {key: it for key, it in asked.items() if it != getattr(Speed, key)}
+        return {**self._engine.identity(), "prefix": self._job.prefix, **asked}
 
     def _rendered(self, rows: Iterable[Row]) -> Iterator[str]:
         output = self._request.output

@@ -1,9 +1,17 @@
-"""Standard output: JSON and plain tables."""
+"""How the commands show their results."""
 
 import json
 from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from cutline.terminal import printable
+from cutline.cli.console import warn
+from cutline.errors import printable
+from cutline.metrics import LABELS
+
+if TYPE_CHECKING:
+    from cutline.metrics.scorer import ImageScore, Scores
 
 
 def print_json(value: object) -> None:
@@ -24,3 +32,128 @@ def print_table(rows: Sequence[Sequence[str]], align: str = "") -> None:
 
 def counted(number: int | None) -> str:
     return "uncounted" if number is None else f"{number:,}"
+
+
+def show_scores(
+    result: "Scores", as_json: bool, best: int, worst: int, per_image: Path | None
+) -> None:
+    for warning in result.warnings:
+        warn(warning)
+    ranked = sorted(result.per_image, key=lambda image: -image.scores["cider"])
+    extremes = {"best": ranked[:best], "worst": ranked[::-1][:worst]}
+    if as_json:
+        listed = {name: list(map(asdict, images)) for name, images in extremes.items() if images}
+        print_json(result.to_dict() | listed)
+    else:
+        _print_summary(result)
+        for name, images in extremes.items():
+            _print_images(name, images)
+    if per_image is not None:
+        from cutline.writers.output import write_output
+
+        write_output(per_image, (json.dumps(asdict(image)) + "\n" for image in result.per_image))
+
+
+def _print_summary(result: "Scores") -> None:
+    header = ["", "score", "95% interval"]
+    rows = [header + ["baseline", "difference", "95% interval", "p"] * bool(result.comparison)]
+    for name, value in result.scores.items():
+        interval = result.intervals.get(name)
+        row = [
+            LABELS[name],
+            f"{value:.2f}",
+            "{:.2f} to {:.2f}".format(*interval) if interval else "-",
+        ]
+        if other := result.comparison.get(name):
+            row += [f"{other.baseline:.2f}", f"{other.difference:+.2f}"]
+            row += ["{:+.2f} to {:+.2f}".format(*other.interval), f"{other.p_value:.3f}"]
+        rows.append(row)
+    print_table(rows, "<>>>>>>")
+    captions = result.captions
+    novel = "" if captions["novel"] is None else f", {captions['novel']:.1f}% not seen in training"
+    print(
+        f"\n{result.images:,} images. Captions: {captions['mean_length']:.1f} words on average, "
+        f"{captions['vocabulary']:,} different words, {captions['distinct']:.1f}% distinct{novel}."
+    )
+    print(result.signature)
+
+
+def _print_images(title: str, images: list["ImageScore"]) -> None:
+    if images:
+        print(f"\nThe {title}, by CIDEr-D:")
+    for image in images:
+        print(printable(f"{image.scores['cider']:6.1f}  {image.file_name}: {image.text}"))
+        print(printable(f"        a reference: {image.references[0]}"))
+
+
+def show_corpus(facts: dict[str, Any]) -> None:
+    lengths, vocabulary = facts["lengths"], facts["vocabulary"]
+    split = "its own split" if facts["own_split"] else "split by a hash of the names"
+    print(
+        f"{facts['images']:,} pictures, {facts['captions']:,} captions; "
+        f"layout {facts['layout']}, {split}\n"
+    )
+    print_table(
+        [("split", "pictures", "captions", "unknown words")]
+        + [
+            (name, f"{it['images']:,}", f"{it['captions']:,}", f"{it['unknown_rate']:.1f}%")
+            for name, it in facts["splits"].items()
+        ],
+        "<>>>",
+    )
+    print(
+        f"\nCaptions have {lengths['min']} to {lengths['max']} words, {lengths['mean']:.1f} on "
+        f"average; training cuts {lengths['cut']:,} short.\n"
+        f"Of {vocabulary['distinct']:,} different words in training, {vocabulary['kept']:,} reach "
+        f"the minimum count of {vocabulary['min_count']}.\n"
+    )
+    print_table(
+        [("code", "symbols", "steps a caption", "decoder parameters")]
+        + [
+            (name, f"{it['symbols']:,}", f"{it['steps']:.1f}", counted(it["decoder_parameters"]))
+            for name, it in facts["codes"].items()
+        ],
+        "<>>>",
+    )
+    print(f"\nProblems: {len(facts['problems']) or 'none'}")
+    for problem in facts["problems"]:
+        print(printable(f"{problem['where']}: {problem['cause']}"))
+
+
+def _of_a_model(facts: dict[str, Any]) -> list[tuple[str, str]]:
+    training = facts["training"]
+    scores = ", ".join(f"{LABELS.get(name, name)} {it:.1f}" for name, it in facts["scores"].items())
+    return [
+        ("words", f"{facts['words']:,}, with start, end and unknown"),
+        ("folder", f"{facts['path']} ({facts['bytes'] / 1e6:.1f} MB to ship)"),
+        *(
+            ("data", f"{it['name']}: {it['images']:,} pictures. {it['credit']}")
+            for it in facts["data"]
+        ),
+        ("made by", training["command"]),
+        ("kept", f"epoch {training['best_epoch']} of {len(training['epochs'])}"),
+        ("validation", scores or "none"),
+        ("confidence", facts["confidence"]),
+    ]
+
+
+def show_model(facts: dict[str, Any]) -> None:
+    known = facts["encoder_parameters"]
+    print_table(
+        [
+            (
+                "decoder",
+                f"{counted(facts['decoder_parameters'])} parameters, {facts['symbols']:,} symbols",
+            ),
+            ("encoder", facts["encoder"] + (f", {known:,} parameters" if known else "")),
+            *(_of_a_model(facts) if "path" in facts else []),
+        ]
+    )
+    print()
+    spelled = {True: "true", False: "false"}
+    print_table(
+        [
+            (key, spelled[it] if isinstance(it, bool) else str(it))
+            for key, it in facts["recipe"].items()
+        ]
+    )

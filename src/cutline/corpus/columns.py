@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cutline.corpus.layout import Entry, ReadOptions, malformed
-from cutline.corpus.model import Problem
+from cutline.corpus.examples import Entry, Problem, malformed
 from cutline.errors import DataError
+from cutline.options import ReadOptions
 from cutline.tables import column_key
 
 _IMAGE = """file_name filename image image_name image_file image_path image_filename img img_path

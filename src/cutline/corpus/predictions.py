@@ -6,11 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cutline.corpus.model import ImageId, length_fault
-from cutline.documents import parse_json, read_json
+from cutline.corpus.examples import ImageId, length_fault
+from cutline.documents import numbered_lines, parse_json, read_json, read_text
 from cutline.errors import DataError
 from cutline.tables import column_key, find_table, unguard_cell
-from cutline.textfiles import numbered_lines, read_text
 
 PredictionSource = (
     str | os.PathLike[str] | Mapping[Any, str | Sequence[str]] | Sequence[Mapping[str, Any]]

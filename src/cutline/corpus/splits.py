@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from cutline.corpus.model import Problem
+from cutline.corpus.examples import Problem
 from cutline.corpus.names import canonical, shared_folders, stem_of
+from cutline.documents import numbered_lines, read_head, read_text
 from cutline.folders import has_picture_suffix
-from cutline.textfiles import numbered_lines, read_head, read_text
 
 _SPELLINGS = {
     "train": "train", "training": "train", "restval": "train",

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from cutline.metrics.ngrams import ORDERS, paired, unpaired
-from cutline.metrics.overlap import Overlap
+from cutline.metrics.ngrams import ORDERS, Overlap, paired, unpaired
 from cutline.metrics.statistics import Numbers, Statistics
 
 # The toolkit adds these above and below every ratio. They decide an image's score when one order

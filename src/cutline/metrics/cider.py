@@ -2,8 +2,16 @@
 
 import numpy as np
 
-from cutline.metrics.ngrams import ORDERS, Counted, Counts, Integers, NgramIndex, paired, unpaired
-from cutline.metrics.overlap import Overlap
+from cutline.metrics.ngrams import (
+    ORDERS,
+    Counted,
+    Counts,
+    Integers,
+    NgramIndex,
+    Overlap,
+    paired,
+    unpaired,
+)
 from cutline.metrics.statistics import Numbers, Statistics
 
 _SIGMA = 6.0

@@ -7,8 +7,7 @@ import numpy as np
 
 from cutline.metrics.bleu import bleu_statistics
 from cutline.metrics.cider import Weights, cider_statistics
-from cutline.metrics.ngrams import NgramIndex
-from cutline.metrics.overlap import ReferenceCounts
+from cutline.metrics.ngrams import NgramIndex, ReferenceCounts
 from cutline.metrics.rouge import rouge_statistics
 from cutline.metrics.statistics import Statistics
 

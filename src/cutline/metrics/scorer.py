@@ -3,25 +3,73 @@
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from cutline._version import VERSION
-from cutline.corpus.layout import ReadOptions
-from cutline.corpus.model import Corpus, Example, length_fault
+from cutline.corpus.examples import Corpus, Example, ImageId, length_fault
 from cutline.corpus.predictions import as_image_id
-from cutline.corpus.reading import read_corpus
+from cutline.corpus.reader import read_corpus
 from cutline.errors import CutlineError, DataError, some_of
-from cutline.metrics.meteor import find_meteor, meteor_statistics
-from cutline.metrics.names import LABELS
-from cutline.metrics.options import CaptionSource, ScoreOptions
+from cutline.metrics import LABELS
+from cutline.metrics.meteor_and_spice import (
+    find_meteor,
+    find_spice,
+    meteor_statistics,
+    spice_statistics,
+)
 from cutline.metrics.references import References
-from cutline.metrics.results import ImageScore, Scores
-from cutline.metrics.spice import find_spice, spice_statistics
-from cutline.metrics.statistics import Statistics, corpus_scores, image_scores
+from cutline.metrics.statistics import (
+    Difference,
+    Statistics,
+    compare,
+    corpus_scores,
+    image_scores,
+    intervals,
+)
 from cutline.metrics.tokenisers import TOKENISERS, fitting_tokeniser
-from cutline.metrics.uncertainty import compare, intervals
+from cutline.options import CaptionSource, ReadOptions, ScoreOptions
 
 _FEW_DOCUMENTS = 100
+
+
+@dataclass(frozen=True)
+class ImageScore:
+    image_id: ImageId
+    file_name: str
+    text: str
+    references: tuple[str, ...]
+    scores: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Every score is × 100."""
+
+    images: int
+    scores: dict[str, float]
+    signature: str
+    """Two results can be compared when their signatures are equal."""
+    intervals: dict[str, tuple[float, float]]
+    """95%, from resampling images. Empty for one image."""
+    captions: dict[str, float | None]
+    """`mean_length` and `vocabulary`, in tokens; `distinct` and `novel`, in percent."""
+    comparison: dict[str, Difference]
+    """Empty without a baseline."""
+    warnings: tuple[str, ...]
+    per_image: tuple[ImageScore, ...] = field(repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints: all but the scores of each image."""
+        return {
+            "images": self.images,
+            "scores": self.scores,
+            "signature": self.signature,
+            "intervals": self.intervals,
+            "captions": self.captions,
+            "comparison": {name: asdict(it) for name, it in self.comparison.items()},
+            "warnings": list(self.warnings),
+        }
 
 
 def read_captions(source: CaptionSource, reading: ReadOptions | None = None) -> Corpus:

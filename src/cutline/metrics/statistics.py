@@ -1,12 +1,16 @@
-"""A metric, measured: one row of numbers for each image, and how a sum of rows becomes scores."""
+"""A metric as a row of numbers for each image; the scores of their sum, and how sure they are."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 Numbers = NDArray[np.float64]
+
+SAMPLES = 1000
+_SEED = 12345
+_SAMPLES_AT_ONCE = 20
 
 
 @dataclass(frozen=True)
@@ -39,3 +43,83 @@ def image_scores(measured: Iterable[Statistics]) -> dict[str, Numbers]:
     return {
         name: values for metric in measured for name, values in metric.scores(metric.rows).items()
     }
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One metric, of these predictions against the baseline's."""
+
+    baseline: float
+    difference: float
+    interval: tuple[float, float]
+    """95%, from the paired bootstrap."""
+    p_value: float
+    """Two-sided, from approximate randomisation."""
+
+
+def intervals(measured: Sequence[Statistics]) -> dict[str, tuple[float, float]]:
+    """95% percentile intervals, from resampling images. CIDEr's n-gram weights stay as they are."""
+    samples = _resampled(measured)
+    return {name: _middle(values) for name, values in samples.items()}
+
+
+def compare(ours: Sequence[Statistics], theirs: Sequence[Statistics]) -> dict[str, Difference]:
+    our_scores, their_scores = corpus_scores(ours), corpus_scores(theirs)
+    # One seed draws the same images for both, which is what pairs them.
+    our_samples, their_samples = _resampled(ours), _resampled(theirs)
+    by_chance = _shuffled_differences(ours, theirs)
+    result = {}
+    for name, score in our_scores.items():
+        difference = score - their_scores[name]
+        as_large = int(np.sum(np.abs(by_chance[name]) >= abs(difference) - 1e-9))
+        interval = _middle(our_samples[name] - their_samples[name])
+        p_value = (as_large + 1) / (SAMPLES + 1)
+        result[name] = Difference(their_scores[name], difference, interval, p_value)
+    return result
+
+
+def _resampled(measured: Sequence[Statistics]) -> dict[str, Numbers]:
+    images, random = len(measured[0].rows), np.random.default_rng(_SEED)
+
+    def draws() -> Numbers:
+        return np.bincount(random.integers(images, size=images), minlength=images).astype(float)
+
+    weights = (
+        np.stack([draws() for _ in range(_SAMPLES_AT_ONCE)])
+        for _ in range(SAMPLES // _SAMPLES_AT_ONCE)
+    )
+    sums = _weighted_sums(weights, [metric.rows for metric in measured])
+    return {
+        name: values
+        for metric, own in zip(measured, sums, strict=True)
+        for name, values in metric.scores(own).items()
+    }
+
+
+def _shuffled_differences(
+    ours: Sequence[Statistics], theirs: Sequence[Statistics]
+) -> dict[str, Numbers]:
+    """The differences that appear when a coin decides, image by image, whose caption is whose."""
+    images, random = len(ours[0].rows), np.random.default_rng(_SEED)
+    coins = (
+        random.integers(2, size=(_SAMPLES_AT_ONCE, images)).astype(float)
+        for _ in range(SAMPLES // _SAMPLES_AT_ONCE)
+    )
+    gaps = [other.rows - one.rows for one, other in zip(ours, theirs, strict=True)]
+    differences: dict[str, Numbers] = {}
+    for one, other, moved in zip(ours, theirs, _weighted_sums(coins, gaps), strict=True):
+        first = one.scores(one.rows.sum(axis=0) + moved)
+        second = other.scores(other.rows.sum(axis=0) - moved)
+        differences |= {name: first[name] - second[name] for name in first}
+    return differences
+
+
+def _weighted_sums(weights: Iterator[Numbers], tables: Sequence[Numbers]) -> list[Numbers]:
+    """(samples, columns) for each table, without holding all the samples' weights at once."""
+    parts = [[some @ table for table in tables] for some in weights]
+    return [np.concatenate(own) for own in zip(*parts, strict=True)]
+
+
+def _middle(values: Numbers) -> tuple[float, float]:
+    low, high = np.percentile(values, [2.5, 97.5])
+    return float(low), float(high)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 import regex
 
 from cutline.metrics import ptb
-from cutline.metrics.ptb_rules import MARKS
+from cutline.metrics.ptb import MARKS
 from cutline.text.words import UNSPACED_LETTER, can_begin, split_words
 
 # What the toolkit's tokeniser can't split, or would cut out of the middle of a word.

@@ -1,36 +1,48 @@
-"""The empirical study's decoders: Show and Tell, and Show, Attend and Tell."""
+"""The empirical study's decoders: Show and Tell, and Show, Attend and Tell.
 
-from typing import Self
+h_0, m_0 = W_h v, W_m v                             v is the pooled image
+e_tj     = w · ReLU(W_f f_j + W_a h_t-1)
+α_t      = softmax(e_t)
+c_t      = sigmoid(W_β h_t-1) Σ_j α_tj f_j          Show and Tell has no c_t
+h_t, m_t = LSTM([E_w S_t-1, c_t], h_t-1, m_t-1)
+p_t      = softmax(E_o h_t)
+"""
 
 import torch
 from torch import Tensor, nn
 
-from cutline.networks.dropout import Dropout
-from cutline.networks.fused.attention import FusedAttention
-from cutline.networks.recurrent import Recurrent
-from cutline.networks.stand_ins import with_fused, with_parts
-from cutline.networks.unrolled import unrolled
+from cutline.networks.decoder import Captions, Decoder
+from cutline.networks.fast.lstm_passes import show_attend_tell_pass, show_tell_pass
+from cutline.networks.layers import Dropout, lstm, output_layer
+from cutline.recipe import DecoderSettings
 from cutline.search.state import State
-from cutline.settings import DecoderSettings
 
 _EMBEDDING_RANGE = 0.1
 
 
-class _StartedByProjection(Recurrent):
+class _Lstm(Decoder):
     def __init__(self, settings: DecoderSettings, symbols: int, pooled: int, context: int) -> None:
-        super().__init__(settings, symbols, context)
-        self.first_hidden = nn.Linear(pooled, settings.hidden)
-        self.first_memory = nn.Linear(pooled, settings.hidden)
+        super().__init__()
+        n, m = settings.hidden, settings.embedding
+        self.embed = nn.Embedding(symbols, m)  # E_w
+        self.gates = nn.Linear(m + context + n, 4 * n)
+        self.output = output_layer(settings, self.embed)  # E_o
+        self.dropout = Dropout(settings.dropout)
+        self.first_hidden = nn.Linear(pooled, n)  # W_h
+        self.first_memory = nn.Linear(pooled, n)  # W_m
         nn.init.uniform_(self.embed.weight, -_EMBEDDING_RANGE, _EMBEDDING_RANGE)
 
     def _first(self, pooled: Tensor) -> tuple[Tensor, Tensor]:
         return self.first_hidden(pooled)[:, None], self.first_memory(pooled)[:, None]
 
+    def _next_symbol(self, hidden: Tensor) -> Tensor:
+        return torch.log_softmax(self.output(self.dropout(hidden)), dim=-1)
+
     def _state_names(self, state: State) -> tuple[tuple[str, ...], tuple[str, ...]]:
         return ("keys", "values")[: len(state.image)], ("hidden", "memory")
 
 
-class ShowTell(_StartedByProjection):
+class ShowTell(_Lstm):
     """The image's embedding starts the LSTM, and nothing else of the image reaches it."""
 
     def __init__(
@@ -41,11 +53,17 @@ class ShowTell(_StartedByProjection):
     def start(self, features: Tensor, embedding: Tensor) -> State:
         return State((), self._first(embedding))
 
-    def _advance(self, state: State, embedded: Tensor) -> tuple[None, State]:
-        return None, State((), self._cell(embedded, *state.hypothesis))
+    def step(self, state: State, symbols: Tensor) -> tuple[Tensor, Tensor | None, State]:
+        hidden, memory = lstm(self.gates, self.embed(symbols), *state.hypothesis)
+        return self._next_symbol(hidden), None, State((), (hidden, memory))
+
+    def forward(
+        self, features: Tensor, embedding: Tensor, captions: Captions
+    ) -> tuple[Tensor, Tensor | None]:
+        return show_tell_pass(self, self.start(features, embedding), captions)
 
 
-class ShowAttendTell(_StartedByProjection):
+class ShowAttendTell(_Lstm):
     """Soft attention, with one head and a gate, from the hidden state before the step."""
 
     def __init__(
@@ -53,34 +71,30 @@ class ShowAttendTell(_StartedByProjection):
     ) -> None:
         super().__init__(settings, symbols, pooled=channels, context=channels)
         # One bias serves both projections, and a bias on the score wouldn't change the softmax.
-        self.key = nn.Linear(channels, settings.attention)
-        self.query = nn.Linear(settings.hidden, settings.attention, bias=False)
-        self.score = nn.Linear(settings.attention, 1, bias=False)
-        self.context_gate = nn.Linear(settings.hidden, channels)
+        self.key = nn.Linear(channels, settings.attention)  # W_f
+        self.query = nn.Linear(settings.hidden, settings.attention, bias=False)  # W_a
+        self.score = nn.Linear(settings.attention, 1, bias=False)  # w
+        self.context_gate = nn.Linear(settings.hidden, channels)  # W_β
         self.attention_dropout = Dropout(settings.attention_dropout)
 
     def start(self, features: Tensor, embedding: Tensor) -> State:
         return State((self.key(features), features), self._first(features.mean(dim=1)))
 
-    def _advance(self, state: State, embedded: Tensor) -> tuple[Tensor, State]:
-        hidden, memory = state.hypothesis
-        weights = torch.softmax(self._scores(state.image, self.query(hidden)), -1)  # (B, N, 1, L)
-        mean = self._context(state.image, self.attention_dropout(weights))
-        inputs = torch.cat([embedded, torch.sigmoid(self.context_gate(hidden)) * mean], dim=-1)
-        return weights, State(state.image, self._cell(inputs, hidden, memory))
+    def step(self, state: State, symbols: Tensor) -> tuple[Tensor, Tensor | None, State]:
+        (keys, values), (hidden, memory) = state
+        weights = torch.softmax(self.scores(keys, self.query(hidden)), -1)  # (B, N, 1, L)
+        mean = self.attention_dropout(weights)[:, :, 0] @ values
+        context = torch.sigmoid(self.context_gate(hidden)) * mean
+        inputs = torch.cat([self.embed(symbols), context], dim=-1)
+        hidden, memory = lstm(self.gates, inputs, hidden, memory)
+        return self._next_symbol(hidden), weights, State(state.image, (hidden, memory))
 
-    def _scores(self, image: tuple[Tensor, ...], query: Tensor) -> Tensor:
-        mixed = torch.relu(image[0][:, None] + query[:, :, None])  # (B, N, L, k)
+    def scores(self, keys: Tensor, query: Tensor) -> Tensor:
+        mixed = torch.relu(keys[:, None] + query[:, :, None])  # (B, N, L, k)
         scores: Tensor = self.score(mixed).mT
         return scores
 
-    def _context(self, image: tuple[Tensor, ...], weights: Tensor) -> Tensor:
-        return weights[:, :, 0] @ image[1]
-
-    def _sped_up(
-        self, image: tuple[Tensor, ...], images: Tensor
-    ) -> tuple[Self, tuple[Tensor, ...]]:
-        stepped = ("gates", "query", "context_gate")
-        fast = with_parts(self, **{name: unrolled(getattr(self, name)) for name in stepped})
-        fused = FusedAttention.where_possible(image[0], image[1], images, self.score.weight[0])
-        return (with_fused(fast, fused), ()) if fused else (fast, image)
+    def forward(
+        self, features: Tensor, embedding: Tensor, captions: Captions
+    ) -> tuple[Tensor, Tensor | None]:
+        return show_attend_tell_pass(self, self.start(features, embedding), captions)

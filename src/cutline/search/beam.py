@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 
 import numpy as np
 
 from cutline.errors import NotNumbersError
 from cutline.search.plan import Plan
-from cutline.search.rules import Spelled, allowed
-from cutline.search.spelling import BEGINNING, BETWEEN_WORDS, ENDED, Spelling
+from cutline.search.rules import BEGINNING, BETWEEN_WORDS, ENDED, Spelled, Spelling, allowed
 from cutline.search.state import Indices, Scores, State, Step
 
 
@@ -98,3 +98,24 @@ def _drawn(
     below = np.exp(scores - scores.max(axis=2, keepdims=True)).cumsum(axis=2, dtype=np.float64)
     points = np.stack([random.random((width, 1)) for random in randoms]) * below[:, :, -1:]
     return parents, (below <= points).sum(axis=2)
+
+
+def ensemble(steps: Sequence[Step], states: Sequence[State]) -> tuple[Step, State]:
+    if len(steps) == 1:
+        return steps[0], states[0]
+    sizes = [tuple(map(len, state)) for state in states]
+
+    def step(state: State, symbols: Indices) -> tuple[Scores, None, State]:
+        sides = [iter(side) for side in state]
+        results = [
+            member(State(*map(tuple, map(islice, sides, size))), symbols)
+            for member, size in zip(steps, sizes, strict=True)
+        ]
+        summed = np.logaddexp.reduce([scores for scores, _, _ in results])
+        return summed - np.float32(np.log(len(steps))), None, _joined([it[2] for it in results])
+
+    return step, _joined(states)
+
+
+def _joined(states: Sequence[State]) -> State:
+    return State(*(tuple(chain(*side)) for side in zip(*states, strict=True)))

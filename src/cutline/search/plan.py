@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from cutline.errors import CutlineError, some_of
 from cutline.limits import MAX_BEAM
+from cutline.options import SearchOptions
 from cutline.recipe import Recipe
-from cutline.search.options import SearchOptions
 from cutline.text.vocabulary import Vocabulary
 from cutline.text.words import can_begin, split_words
 

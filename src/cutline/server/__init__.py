@@ -7,12 +7,9 @@ from importlib.util import find_spec
 
 from cutline.errors import CutlineError, cause_of, missing_extra
 from cutline.events import Listener, Notice
-from cutline.runtime.engine import Engine
-from cutline.runtime.folder import Models, open_models
-from cutline.runtime.speed import Speed
-from cutline.search.options import SearchOptions
-from cutline.search.plan import Plan
-from cutline.server.settings import TOKEN_VARIABLE, ServerSettings
+from cutline.inference.captioner import open_captioner
+from cutline.model.folder import Models
+from cutline.options import TOKEN_VARIABLE, SearchOptions, ServerSettings, Speed
 
 
 def serve(
@@ -30,10 +27,9 @@ def serve(
 
     from cutline.server.app import build_app
 
-    models = open_models(model)
-    plan = Plan.settle(models[0].manifest.recipe, models[0].vocabulary, beam, search)
+    captioner = open_captioner(model, speed, beam, search)
     with _bound(settings) as listening:
-        app = build_app(Engine.on_onnx(models, speed), plan, models[0], settings)
+        app = build_app(captioner, settings)
         config = uvicorn.Config(app, log_level="error", server_header=False, ws="none")
         server = uvicorn.Server(config)
         # Uvicorn raises the signal again once it has finished, and an orderly end is no failure.

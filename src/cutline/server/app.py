@@ -1,9 +1,13 @@
 """The routes."""
 
 import asyncio
+import ipaddress
+import secrets
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Annotated
+from urllib.parse import urlsplit
 
 from fastapi import Depends, FastAPI, HTTPException, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -13,16 +17,14 @@ from starlette.exceptions import HTTPException as Refused
 
 from cutline._version import VERSION
 from cutline.errors import CutlineError
-from cutline.runtime.engine import Engine, Source
-from cutline.runtime.folder import ModelFolder
-from cutline.search.plan import Plan
+from cutline.inference.captioner import Captioner
+from cutline.inference.engine import Source
+from cutline.options import MOST_PICTURES_A_REQUEST, TOKEN_VARIABLE, ServerSettings
 from cutline.server import replies
 from cutline.server.batching import Batcher, Queue
-from cutline.server.guard import check_allowed
 from cutline.server.replies import Captioned, Captions, Failed, Generated, Health
-from cutline.server.settings import MOST_PICTURES_A_REQUEST, ServerSettings
 from cutline.server.uploads import Upload, uploads_in
-from cutline.web.page import MEDIA_TYPES, served_page
+from cutline.web.site import MEDIA_TYPES, served_page
 
 _PAGE_HEADERS = {
     "Cache-Control": "no-cache",
@@ -31,10 +33,10 @@ _PAGE_HEADERS = {
 }
 
 
-def build_app(engine: Engine, plan: Plan, model: ModelFolder, settings: ServerSettings) -> FastAPI:
+def build_app(captioner: Captioner, settings: ServerSettings) -> FastAPI:
     # FastAPI's own documentation pages would load their scripts from a CDN.
     app = FastAPI(title="cutline", version=VERSION, docs_url=None, redoc_url=None)
-    queue, batcher = Queue(settings.queue), Batcher(engine, plan)
+    queue, batcher = Queue(settings.queue), Batcher(captioner)
     most_bytes, most_pixels = int(settings.max_megabytes * 1e6), int(settings.max_megapixels * 1e6)
 
     async def captioned(request: Request, with_words: bool = False) -> list[Captioned | Failed]:
@@ -84,7 +86,7 @@ def build_app(engine: Engine, plan: Plan, model: ModelFolder, settings: ServerSe
         """It needs no token, and no place in the queue."""
         return Health(status="ok", pictures=queue.taken, queue=queue.places)
 
-    for name, content in served_page(model).items():
+    for name, content in served_page(captioner._engine.about).items():
         path = "/" + name.removesuffix("index.html")
         app.get(path, include_in_schema=False)(_giving(content, MEDIA_TYPES[name.split(".")[-1]]))
     for kind in (Refused, RequestValidationError, CutlineError):
@@ -110,3 +112,26 @@ async def _explained(request: Request, error: Exception) -> Response:
         fault = error.errors()[0]
         return JSONResponse({"error": f"{fault['loc'][-1]}: {fault['msg']}"}, 422)
     return JSONResponse({"error": str(error)}, 500)
+
+
+def check_allowed(request: Request, settings: ServerSettings) -> None:
+    if settings.token:
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        is_ours = secrets.compare_digest(given.strip().encode(), settings.token.encode())
+        if scheme.lower() != "bearer" or not is_ours:
+            challenge = {"WWW-Authenticate": "Bearer"}
+            raise HTTPException(401, "this server needs its token, as a bearer token", challenge)
+        return
+    # Any site that the user visits could otherwise have their browser send it work.
+    addresses = [f"//{request.headers.get('host', 'localhost')}", request.headers.get("origin")]
+    if not all(_is_this_machine(it, settings.host) for it in addresses if it is not None):
+        raise HTTPException(
+            403, f"without {TOKEN_VARIABLE}, this server answers only to this machine's own name"
+        )
+
+
+def _is_this_machine(address: str, listening_on: str) -> bool:
+    with suppress(ValueError):
+        name = urlsplit(address).hostname or ""
+        return name in ("localhost", listening_on.lower()) or ipaddress.ip_address(name).is_loopback
+    return False

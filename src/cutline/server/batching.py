@@ -1,4 +1,4 @@
-"""Many requests' pictures through one engine: each encoded on a core, and searched together.
+"""Many requests' pictures through one captioner: each prepared on a core, and searched together.
 
 All of its state belongs to the event loop's thread.
 """
@@ -11,10 +11,9 @@ from contextlib import contextmanager
 from fastapi import HTTPException
 
 from cutline.errors import ImageError
-from cutline.processor import usable_cores
-from cutline.runtime.engine import SEARCH_BATCH, Caption, Encoded, Engine, Source
-from cutline.search.plan import Plan
-from cutline.search.retracing import Word
+from cutline.inference.captioner import Captioner
+from cutline.inference.engine import Caption, Explains, Source
+from cutline.search.word_details import Word
 
 # An encoded picture waits for others only while there are some, and for no longer than this.
 _PATIENCE_SECONDS = 0.5
@@ -49,13 +48,14 @@ class Queue:
 
 
 class Batcher:
-    def __init__(self, engine: Engine, plan: Plan) -> None:
-        self._engine, self._plan = engine, plan
+    def __init__(self, captioner: Captioner) -> None:
+        self._engine = captioner._engine
+        self._pace = self._engine.open()
         # Searches have threads of their own, so that they never wait behind the whole queue.
-        self._encoders = ThreadPoolExecutor(usable_cores(), "cutline-encoder")
-        self._searchers = ThreadPoolExecutor(usable_cores(), "cutline-search")
+        self._encoders = ThreadPoolExecutor(self._pace.workers, "cutline-encoder")
+        self._searchers = ThreadPoolExecutor(self._pace.workers, "cutline-search")
         self._encoding = 0
-        self._ready: list[Encoded] = []
+        self._ready: list[object] = []
         self._searched: asyncio.Future[list[Caption | ImageError]] | None = None
         self._due = asyncio.Event()
 
@@ -64,33 +64,33 @@ class Batcher:
         run = asyncio.get_running_loop().run_in_executor
         self._encoding += 1
         try:
-            (encoded,) = await run(self._encoders, self._engine.encode, [source], alone)
+            (encoded,) = await run(self._encoders, self._engine.prepare, [source], alone)
         finally:
             self._encoding -= 1
             if not self._encoding:
                 self._due.set()
         if isinstance(encoded, ImageError):
             return encoded
-        if with_words:
-            return await run(self._searchers, self._engine.words_of, encoded, self._plan)
+        if with_words and isinstance(self._engine, Explains):
+            return await run(self._searchers, self._engine.words_of, encoded)
         result = await self._search_with_others(encoded)
         return (result, None) if isinstance(result, Caption) else result
 
-    async def _search_with_others(self, encoded: Encoded) -> Caption | ImageError:
-        if self._searched is None or len(self._ready) == SEARCH_BATCH:
+    async def _search_with_others(self, encoded: object) -> Caption | ImageError:
+        if self._searched is None or len(self._ready) == self._pace.captioned_together:
             self._ready, self._due = [], asyncio.Event()
             self._searched = asyncio.ensure_future(self._search(self._ready, self._due))
         place = len(self._ready)
         self._ready.append(encoded)
-        if len(self._ready) == SEARCH_BATCH or not self._encoding:
+        if len(self._ready) == self._pace.captioned_together or not self._encoding:
             self._due.set()
         return (await asyncio.shield(self._searched))[place]
 
-    async def _search(self, batch: list[Encoded], due: asyncio.Event) -> list[Caption | ImageError]:
+    async def _search(self, batch: list[object], due: asyncio.Event) -> list[Caption | ImageError]:
         loop = asyncio.get_running_loop()
         timer = loop.call_later(_PATIENCE_SECONDS, due.set)
         await due.wait()
         timer.cancel()
         if batch is self._ready:
             self._searched = None
-        return await loop.run_in_executor(self._searchers, self._engine.caption, batch, self._plan)
+        return await loop.run_in_executor(self._searchers, self._engine.caption, batch)

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from cutline.errors import ImageError, TooManyPixelsError
-from cutline.search.retracing import Word
+from cutline.search.word_details import Word
 from cutline.server.batching import Outcome
 
 
@@ -23,7 +23,7 @@ class CaptionWord(BaseModel):
 
 class Alternative(BaseModel):
     text: str
-    score: float
+    score: float | None = None
 
 
 class Captioned(BaseModel):

@@ -13,7 +13,7 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect
 
 from cutline.errors import ImageError, cause_of
-from cutline.server.settings import UPLOAD_SECONDS
+from cutline.options import UPLOAD_SECONDS
 
 _NOT_BASE64 = "not base64; send the picture's own bytes, since no URL or path is ever opened"
 

@@ -7,10 +7,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from cutline.collection import Shard
 from cutline.errors import CutlineError, explained, missing_extra, require_training_extra
 from cutline.events import Listener, ignore
-from cutline.runtime.collection import Shard
-from cutline.study.file import read_study
+from cutline.study.design import read_study
 from cutline.study.reports import write_reports
 from cutline.study.results import Results
 
@@ -51,7 +51,7 @@ def run_study(
         results = Results(Path(out))
         if not report_only:
             require_training_extra("a study")
-            from cutline.study.running import Runner
+            from cutline.study.runner import Runner
 
             runner = Runner(study, results, part, device, on_event or ignore)
             if dry_run:

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
-from cutline.corpus.model import Corpus
+from cutline.corpus.examples import Corpus
 from cutline.errors import CutlineError
+from cutline.model.decoders import decoder_parameters
+from cutline.model.encoders import DEFAULT_ENCODER, known_encoder
 from cutline.recipe import Recipe
-from cutline.runtime.known_encoders import DEFAULT_ENCODER, known_encoder
-from cutline.runtime.sizes import decoder_parameters
 from cutline.study.design import Trial
-from cutline.text.counting import word_splitter
+from cutline.text.codes import word_splitter
 from cutline.training.hardware import operations_a_second
 
 # The shares of the machine's rate that each reaches, and what a run takes to start, on two cores.

@@ -1,20 +1,31 @@
-"""A study's reports, from whatever results its folder holds."""
+"""A study's reports, as a page, CSV, Markdown and LaTeX, from whatever results its folder holds."""
 
+import csv
+import io
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cutline.errors import CutlineError, some_of
+from cutline.files import write_whole
 from cutline.report.pages import rendered
 from cutline.report.plots import Point, curves, quality_against_size
-from cutline.storage import write_whole
-from cutline.study.comparing import entries_of, row_of
 from cutline.study.design import Study
-from cutline.study.results import Results
-from cutline.study.tables import as_csv, as_latex, as_markdown, for_people, markdown_text
+from cutline.study.results import Results, entries_of, row_of
+from cutline.tables import guard_cell
 
 _METHOD = (
     "Brackets hold 95% intervals from resampling the test pictures, and p is from a paired test on "
     "them. Neither covers the luck of a training's seed."
 )
+
+Row = Mapping[str, Any]
+Table = Sequence[Sequence[str]]
+
+_LATEX = {
+    "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
+    "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}",
+} | {sign: "\\" + sign for sign in "&%$#_{}"}  # fmt: skip
 
 
 def write_reports(
@@ -74,3 +85,66 @@ def write_reports(
     }.items():
         write_whole(results.folder / name, content)
     return rows, markdown
+
+
+def for_people(rows: Sequence[Row]) -> list[list[str]]:
+    def scored(name: str, sign: str = "") -> list[str]:
+        pattern = f"{{:{sign}.1f}} ({{:{sign}.1f}} to {{:{sign}.1f}})"
+        return shown(pattern, name, f"{name}_low", f"{name}_high")
+
+    def shown(pattern: str, *keys: str) -> list[str]:
+        return ["" if it[keys[0]] is None else pattern.format(*map(it.get, keys)) for it in rows]
+
+    columns = {
+        "variant": shown("{}", "variant"),
+        "parameters": shown("{:,}", "parameters"),
+        "BLEU-4": scored("bleu4"),
+        "ROUGE-L": scored("rouge_l"),
+        "CIDEr-D": scored("cider"),
+        "by seed": shown("{:.1f} to {:.1f}", "cider_worst_seed", "cider_best_seed")
+        * any(row["seeds"] > 1 for row in rows),
+        "against": shown("{}", "baseline"),
+        "CIDEr-D difference": scored("cider_difference", "+"),
+        "p": shown("{:.3f}", "cider_p"),
+        "words": shown("{:.1f}", "mean_length"),
+        "novel": shown("{:.0f}%", "novel"),
+        "minutes to train": shown("{:.1f}", "training_minutes"),
+        "pictures a second": shown("{:.1f}", "pictures_a_second"),
+    }
+    kept = [[name, *cells] for name, cells in columns.items() if any(cells)]
+    return [list(row) for row in zip(*kept, strict=True)]
+
+
+def as_csv(rows: Sequence[Row]) -> str:
+    def cell(value: object) -> object:
+        if isinstance(value, str):
+            return guard_cell(value)
+        return round(value, 4) if isinstance(value, float) else value
+
+    lines = [rows[0].keys(), *(map(cell, row.values()) for row in rows)] if rows else []
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(lines)
+    return text.getvalue()
+
+
+def as_markdown(table: Table) -> str:
+    header, *rest = ("| " + " | ".join(map(markdown_text, row)) + " |\n" for row in table)
+    return "".join([header, "|---" * len(table[0]) + "|\n", *rest])
+
+
+def markdown_text(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", " ".join(text.split()))
+
+
+def as_latex(table: Table, caption: str) -> str:
+    """It needs the booktabs and graphicx packages."""
+
+    def text(cell: str) -> str:
+        return "".join(_LATEX.get(sign, sign) for sign in " ".join(cell.split()))
+
+    header, *rest = (" & ".join(map(text, row)) + r" \\" for row in table)
+    lines = [
+        r"\begin{table*}", rf"\caption{{{text(caption)}}}", r"\resizebox{\textwidth}{!}{%",
+        rf"\begin{{tabular}}{{l{'r' * (len(table[0]) - 1)}}}", r"\toprule", header, r"\midrule",
+        *rest, r"\bottomrule", r"\end{tabular}}", r"\end{table*}",
+    ]  # fmt: skip
+    return "\n".join(lines) + "\n"

@@ -3,18 +3,30 @@
 Every code is prefix-free, so a run of symbols splits into words in one way only.
 """
 
+import io
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
+from functools import cache
 from itertools import chain, count
 
-from cutline.errors import RecipeError
-from cutline.settings import TextSettings
-from cutline.text.pieces import characters, in_known_pieces, subwords
+import regex
+
+from cutline.errors import RecipeError, cause_of, missing_extra
+from cutline.recipe import TextSettings
 from cutline.text.radix import Code, digits_needed, fixed_radix, free_codes, variable_radix
 from cutline.text.vocabulary import Vocabulary
+from cutline.text.words import UNKNOWN, split_words, stands_alone
 
 Counts = Mapping[str, int]
 """A vocabulary's words with their frequencies, commonest first."""
+
+_USUAL_MIN_COUNT = 5
+_TOLERATED_UNKNOWN_SHARE = 0.03
+
+# A word's last piece, and no other, ends in this. That keeps spellings in pieces prefix-free.
+END = " "
+_SENTENCEPIECE_END = "▁"
+_CHARACTER = regex.compile(r"\X")
 
 
 def _radix(counts: Counts, text: TextSettings) -> Vocabulary:
@@ -92,3 +104,97 @@ def _of_pieces(spelled: Mapping[str, list[str]], counts: Counts, least: int) -> 
     codes = {word: tuple(symbol_of[piece] for piece in spelled[word]) for word in counts}
     symbols = max(least, len(ranked))
     return _closed(codes, symbols, (*ranked, *[""] * (symbols + 2 - len(ranked))))
+
+
+def word_splitter(text: TextSettings) -> Callable[[str], list[str]]:
+    if not text.lemmatise:
+        return lambda caption: split_words(caption, text.lowercase)
+    try:
+        from simplemma import lemmatize
+    except ImportError:
+        raise missing_extra("lemma", "text.lemmatise") from None
+    try:
+        lemmatize("a", text.language)
+    except ValueError as error:
+        raise RecipeError(f"text.language: there is no lemmatiser for {text.language!r}") from error
+
+    @cache
+    def lemma(word: str) -> str:
+        found = (
+            split_words(lemmatize(word, text.language), text.lowercase) if word.isalpha() else []
+        )
+        return found[0] if len(found) == 1 else word
+
+    return lambda caption: [lemma(word) for word in split_words(caption, text.lowercase)]
+
+
+def min_count_for(counts: Mapping[str, int], text: TextSettings) -> int:
+    """`auto` is the usual 5, lowered until at most 3% of the running words are unknown."""
+    if text.min_count != "auto":
+        return text.min_count
+    total = sum(counts.values())
+    for min_count in range(_USUAL_MIN_COUNT, 1, -1):
+        unknown = sum(count for count in counts.values() if count < min_count)
+        if unknown <= _TOLERATED_UNKNOWN_SHARE * total:
+            return min_count
+    return 1
+
+
+def kept_words(counts: Mapping[str, int], text: TextSettings) -> dict[str, int]:
+    """Commonest first. The rest are counted as the unknown word, which is ranked like any other."""
+    min_count, kept = min_count_for(counts, text), Counter({UNKNOWN: 0})
+    for rank, (word, times) in enumerate(_ranked(counts).items()):
+        is_kept = times >= min_count and (text.keep == "all" or rank < text.keep)
+        kept[word if is_kept else UNKNOWN] += times
+    return _ranked(kept)
+
+
+def _ranked(counts: Mapping[str, int]) -> dict[str, int]:
+    return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
+
+
+def characters(word: str) -> list[str]:
+    return [word + END] if _is_whole(word) else [*_CHARACTER.findall(word), END]
+
+
+def subwords(counts: Mapping[str, int], most: int) -> dict[str, list[str]]:
+    """Each word in byte-pair subwords, of which there are at most `most`."""
+    try:
+        import sentencepiece
+    except ImportError:
+        raise missing_extra("subword", "text.code=subword") from None
+    spelled = {word: [word + END] for word in counts if _is_whole(word)}
+    rest = [word for word in counts if word not in spelled]
+    if (least := len(spelled) + len({*END, *"".join(rest)})) > most:
+        raise RecipeError(f"text.base: the captions' characters alone need {least} subwords")
+    if not rest:
+        return spelled
+    model = io.BytesIO()
+    try:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=(word for word in rest for _ in range(counts[word])),
+            model_writer=model, model_type="bpe", vocab_size=most - len(spelled) + 1,
+            hard_vocab_limit=False, character_coverage=1.0, normalization_rule_name="identity",
+            treat_whitespace_as_suffix=True, bos_id=-1, eos_id=-1, num_threads=1, minloglevel=2,
+        )  # fmt: skip
+    except RuntimeError as error:
+        raise RecipeError(f"text.code: sentencepiece failed: {cause_of(error)}") from error
+    splitter = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
+    for word, pieces in zip(rest, splitter.encode(rest, out_type=str), strict=True):
+        spelled[word] = [piece.replace(_SENTENCEPIECE_END, END) for piece in pieces]
+    return spelled
+
+
+def in_known_pieces(word: str, known: Container[str]) -> list[str]:
+    """A new word in the longest known pieces from left to right, or in its own characters."""
+    rest, pieces = characters(word), []
+    while rest:
+        lengths = range(len(rest), 0, -1)
+        length = next((it for it in lengths if "".join(rest[:it]) in known), 1)
+        pieces.append("".join(rest[:length]))
+        rest = rest[length:]
+    return pieces
+
+
+def _is_whole(word: str) -> bool:
+    return word == UNKNOWN or stands_alone(word)

@@ -37,6 +37,19 @@ _WORD = regex.compile(
 _UNSPACED = regex.compile(rf"{UNSPACED_LETTER}|[{_PAUSES}\u0f0b]", regex.VERSION1)
 _IS_EMOJI = regex.compile(_EMOJI)
 
+# By the last letter. Thai and Lao mark no end, and neither does an emoji or a tag.
+_STOPS = (
+    (r"[#@]\w+|[\p{Thai}\p{Lao}]", ""),
+    (r"[\p{Devanagari}\p{Bengali}\p{Gurmukhi}]", "।"),
+    (r"\p{Khmer}", "។"),
+    (r"\p{Myanmar}", "။"),
+    (r"\p{Tibetan}", "།"),
+    (r"\p{Ethiopic}", "።"),
+    (r"\p{Armenian}", "։"),
+    (UNSPACED_LETTER, "。"),
+    (r"[\p{L}\p{N}][\p{M}--[\ufe0f\u20e3]]*", "."),
+)
+
 
 def split_words(caption: str, lowercase: bool = True) -> list[str]:
     """The caption's words in NFC, without the punctuation of spaced scripts."""
@@ -88,3 +101,11 @@ def _written_together(left: str, right: str) -> bool:
     if right == "'s" or _UNSPACED.match(left) or _UNSPACED.match(right):
         return True
     return bool(_IS_EMOJI.match(left) and _IS_EMOJI.match(right))
+
+
+def as_sentence(caption: str, prefix: str = "") -> str:
+    """With a capital, unless it goes on from the prefix, which stays as it is; and a full stop."""
+    if not prefix.strip() or prefix.rstrip()[-1] in ".:!?":
+        caption = caption[:1].title() + caption[1:]
+    ends = (stop for last, stop in _STOPS if regex.search(f"(?V1)(?:{last})$", caption))
+    return prefix + caption + next(ends, "")

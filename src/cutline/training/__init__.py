@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cutline.corpus.layout import ReadOptions
-from cutline.corpus.reading import read_corpus
+from cutline.corpus.reader import read_corpus
 from cutline.errors import DataError, ModelError, explained, require_training_extra
 from cutline.events import Listener, ignore
+from cutline.machine import is_leader
+from cutline.model.folder import ModelFolder
+from cutline.options import ReadOptions
 from cutline.recipe import load_recipe
 from cutline.report.pages import checked_page
-from cutline.runtime.folder import ModelFolder
-from cutline.training.launch import is_leader
 from cutline.training.request import Request
 
 
@@ -62,7 +62,7 @@ def train(
         raise DataError("there is nothing to train on: give a folder or a caption file")
     corpora = [read_corpus(source, reading) for source in sources]
 
-    from cutline.training.session import run_training
+    from cutline.training.run import run_training
 
     listener = on_event if on_event and is_leader() else ignore
     try:

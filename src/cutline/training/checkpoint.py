@@ -5,7 +5,8 @@ The order of the data and the dropout follow from the seed and the position, so 
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, NamedTuple, Self
 
@@ -15,18 +16,23 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from cutline.documents import NewerFormatError, check_format, parse_json
-from cutline.errors import ModelError, cause_of
-from cutline.metrics.names import LABELS
-from cutline.networks.encoders import digest_of
+from cutline.errors import ModelError, cause_of, some_of
+from cutline.files import is_lock, leftovers_in, locked_folder
+from cutline.inference.confidence import Confidence
+from cutline.metrics import LABELS
+from cutline.model.folder import CARD_FILE, check_stays_inside
+from cutline.model.manifest import MANIFEST_FILE, DataRecord, EncoderRecord, EpochRecord
+from cutline.networks.encoder import digest_of
 from cutline.recipe import STAGES, Recipe, built_in_recipes
-from cutline.runtime.confidence import Confidence
-from cutline.runtime.manifest import DataRecord, EncoderRecord, EpochRecord
 from cutline.text.vocabulary import Vocabulary
+from cutline.training.logs import BOARD_FOLDER, LOG_FILE
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 RUN_FORMAT = 1
 _RUN_KEY, _CHECKSUM_KEY = "cutline-run", "sha256"
 _PREFIXES = ("decoder/", "best/", "optimiser/")
+
+_READ_OR_APPENDED_TO = (CHECKPOINT_FILE, LOG_FILE, BOARD_FOLDER, CARD_FILE, MANIFEST_FILE)
 
 
 class Origin(BaseModel):
@@ -126,3 +132,40 @@ def read_run(folder: Path) -> Run:
 def _checksum(run: str, tensors: Mapping[str, Tensor]) -> str:
     said = [run, *(f"{key}:{digest_of(tensors[key])}" for key in sorted(tensors))]
     return hashlib.sha256("\n".join(said).encode()).hexdigest()
+
+
+@contextmanager
+def claimed(folder: Path, resume: bool) -> Iterator[Run | None]:
+    """Hold `folder` for one run, and yield the run to continue if there is one."""
+    _earlier_run(folder, resume)  # Before the lock, so that a refused folder isn't even touched.
+    with locked_folder(folder, ModelError(f"{folder}: another run is training there now")):
+        for leftover in leftovers_in(folder):
+            leftover.unlink()
+        yield _earlier_run(folder, resume)
+
+
+def _earlier_run(folder: Path, resume: bool) -> Run | None:
+    if not folder.exists():
+        return None
+    if not folder.is_dir():
+        raise ModelError(f"{folder}: a file, so no model folder can be made there")
+    harmless = {folder / ".DS_Store", *leftovers_in(folder)}
+    held = sorted(it.name for it in folder.iterdir() if it not in harmless and not is_lock(it))
+    if not held:
+        return None
+    if CHECKPOINT_FILE in held:
+        for path in (folder / name for name in _READ_OR_APPENDED_TO if name in held):
+            check_stays_inside(path)
+            if path.exists() and not (path.is_file() or path.is_dir()):  # A pipe would hang.
+                raise ModelError(f"{path}: neither a file nor a folder; delete it")
+        run = read_run(folder)
+        if not resume:
+            raise ModelError(
+                f"{folder}: holds a run; continue it with --resume, or use another --out"
+            )
+        return run
+    if MANIFEST_FILE in held and resume:
+        raise ModelError(f"{folder}: has no {CHECKPOINT_FILE} to resume from; use another --out")
+    raise ModelError(
+        f"{folder}: holds something else ({some_of(held, 3)}); use a new or empty --out"
+    )

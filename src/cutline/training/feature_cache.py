@@ -15,16 +15,18 @@ import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cutline.errors import ModelError, explained
-from cutline.runtime.manifest import EncoderRecord
-from cutline.runtime.preparing import REBUILT_VERSION
-from cutline.storage import cache_folder, write_whole
-from cutline.training.views import View
+from cutline.corpus.examples import Example
+from cutline.corpus.pictures import content_key
+from cutline.errors import DataError, ModelError, explained
+from cutline.files import cache_folder, write_whole
+from cutline.images import Pixels, load_pixels
+from cutline.inference.onnx_encoder import REBUILT_VERSION
+from cutline.model.manifest import EncoderRecord, Preprocessing
 
 # Raise it when the records or the loader's pixels change; older caches are then passed over.
 _CACHE_FORMAT = 1
@@ -32,6 +34,28 @@ _SHARD_PICTURES = 256
 _KEY_BYTES = 32
 
 Floats = NDArray[np.floating[Any]]
+
+
+class View(NamedTuple):
+    key: bytes
+    flipped: bool = False
+    corner: tuple[int, int] | None = None
+    """Of a crop that isn't the centre."""
+
+    @property
+    def cache_key(self) -> bytes:
+        return content_key(self.key + b"flipped") if self.flipped else self.key
+
+    def pixels(self, example: Example, content: bytes, size: int, crop: int | None) -> Pixels:
+        if content_key(content) != self.key:
+            raise DataError(
+                f"{example.picture}: changed while training read it; run the command again"
+            )
+        pixels = load_pixels(content, size, name=str(example.picture))
+        if self.corner is not None and crop is not None:
+            top, left = self.corner
+            pixels = pixels[top : top + crop, left : left + crop]
+        return pixels[:, ::-1] if self.flipped else pixels
 
 
 class FeatureCache:
@@ -115,3 +139,25 @@ def _advising() -> Iterator[None]:
         yield
     except OSError as error:
         raise ModelError(f"{explained(error)}; set CUTLINE_CACHE to another folder") from error
+
+
+def number_of(key: bytes) -> int:
+    """What is random about a picture follows from this, and so not from its batch or process."""
+    return int(key[:15], 16)
+
+
+def views_to_cache(key: bytes, augment: str) -> list[View]:
+    """All that `drawn_view` can give, unless crops make them too many."""
+    flips = {"none": [False], "flip": [False, True], "crop-flip": []}[augment]
+    return [View(key, flipped) for flipped in flips]
+
+
+def drawn_view(key: bytes, seed: Sequence[int], augment: str, preprocessing: Preprocessing) -> View:
+    if augment == "none":
+        return View(key)
+    random = np.random.default_rng([*seed, number_of(key)])
+    flipped = bool(random.integers(2))
+    if augment == "flip" or preprocessing.crop is None:
+        return View(key, flipped)
+    top, left = random.integers(preprocessing.size - preprocessing.crop + 1, size=2)
+    return View(key, flipped, (int(top), int(left)))

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import torch
 
 from cutline.errors import RecipeError
-from cutline.networks.devices import device_named
-from cutline.processor import usable_cores
+from cutline.machine import usable_cores
+from cutline.networks.torch_engine import device_named
 
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory|bad_alloc")
 

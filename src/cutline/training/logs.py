@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from cutline.errors import missing_extra
+from cutline.files import naming
 from cutline.recipe import Recipe
-from cutline.storage import naming
 from cutline.training.checkpoint import Run
 
 LOG_FILE, BOARD_FOLDER = "metrics.jsonl", "tensorboard"

@@ -1,8 +1,11 @@
 """The one training loop, for every stage."""
 
 import math
+import signal
+import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
@@ -10,17 +13,15 @@ from statistics import fmean
 
 from cutline.errors import ModelError, NotNumbersError, RecipeError
 from cutline.events import Listener, Notice, Progress
-from cutline.metrics.names import LABELS
-from cutline.runtime.manifest import EpochRecord
-from cutline.storage import write_whole
-from cutline.training.batches import plan_epoch
+from cutline.files import write_whole
+from cutline.metrics import LABELS
+from cutline.model.manifest import EpochRecord
 from cutline.training.checkpoint import CHECKPOINT_FILE, Checkpoint, Run
-from cutline.training.data import Sample
+from cutline.training.data import Sample, plan_epoch
+from cutline.training.distributed import Group
 from cutline.training.features import Features
-from cutline.training.group import Group
 from cutline.training.logs import Log, opened_log
-from cutline.training.schedule import best_of, epochs_of, learning_rate, next_stage
-from cutline.training.signals import holding_signals
+from cutline.training.optimisers import best_of, epochs_of, learning_rate, next_stage
 from cutline.training.updates import Updater
 from cutline.training.validation import FEWEST_TO_CALIBRATE, Validator
 from cutline.training.weights import Tensors, Weights
@@ -29,6 +30,8 @@ _CHECKPOINT_SECONDS = 60
 _LOSSES_SHOWN = 50
 _UPDATES_A_LOG_LINE = 10
 _TITLES = {"train": "Training", "fine_tune": "Fine-tuning", "self_critical": "Self-critical"}
+
+_STOPPING = (signal.SIGINT, signal.SIGTERM)
 
 
 @dataclass
@@ -238,3 +241,34 @@ def _loss(stage: str, loss: float) -> str:
 
 def _shown(scores: dict[str, float]) -> str:
     return "".join(f", {LABELS[it]} {scores[it]:.1f}" for it in ("bleu4", "cider") if scores)
+
+
+@dataclass
+class Held:
+    signal: int = 0
+
+
+@contextmanager
+def holding_signals() -> Iterator[Held]:
+    """A held signal is delivered on the way out. A second Ctrl-C is not held."""
+    held = Held()
+    # Only the main thread can handle signals. One that is ignored, as by nohup, stays so.
+    is_main = threading.current_thread() is threading.main_thread()
+    found = {number: signal.getsignal(number) for number in _STOPPING if is_main}
+    before = {number: it for number, it in found.items() if it not in (None, signal.SIG_IGN)}
+
+    def hold(number: int, frame: object) -> None:
+        # SIGTERM often comes twice: from a scheduler, and again from torchrun.
+        if held.signal == number == signal.SIGINT:
+            raise KeyboardInterrupt
+        held.signal = number
+
+    for number in before:
+        signal.signal(number, hold)
+    try:
+        yield held
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+    if held.signal:
+        signal.raise_signal(held.signal)

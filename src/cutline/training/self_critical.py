@@ -11,17 +11,15 @@ from torch import Tensor, nn
 from cutline.metrics.references import References
 from cutline.metrics.statistics import image_scores
 from cutline.metrics.tokenisers import TOKENISERS, fitting_tokeniser
-from cutline.networks.decoder import Decoder
-from cutline.networks.decoders import search_with
+from cutline.networks.decoder import Decoder, search_with
 from cutline.recipe import Recipe
 from cutline.search.beam import Hypothesis
 from cutline.search.plan import Plan
-from cutline.search.spelling import Spelling
-from cutline.training.batches import pack_captions
-from cutline.training.data import Keyed
+from cutline.search.rules import Spelling
+from cutline.training.data import Keyed, pack_captions
+from cutline.training.feature_cache import number_of
 from cutline.training.hardware import Hardware
-from cutline.training.objective import Part
-from cutline.training.views import number_of
+from cutline.training.likelihood import Part
 
 # Unless the end counts as a word, "... with a" is rewarded for its common n-grams.
 _END = " <end>"

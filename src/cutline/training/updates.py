@@ -13,12 +13,11 @@ from torch.nn.parallel import DistributedDataParallel
 
 from cutline.recipe import Recipe
 from cutline.training.data import Sample
+from cutline.training.distributed import Group
 from cutline.training.features import Features
-from cutline.training.group import Group
 from cutline.training.hardware import Hardware
-from cutline.training.muon import Muon
-from cutline.training.objective import Objective, Part
-from cutline.training.optimisers import optimisers_for
+from cutline.training.likelihood import Objective, Part
+from cutline.training.optimisers import Muon, optimisers_for
 
 _SCALER = "loss-scale"
 _ADAMS_STATE = {"step", "exp_avg", "exp_avg_sq"}

@@ -1,5 +1,8 @@
-"""Scoring an epoch on captions that the decoder generates."""
+"""Scoring an epoch on captions that the decoder generates, and fitting the confidence to them."""
 
+import base64
+import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import astuple
 from itertools import chain
@@ -7,21 +10,19 @@ from itertools import chain
 import numpy as np
 
 from cutline.events import Listener, Progress
+from cutline.inference.confidence import Confidence, evidence, unit_rows
+from cutline.inference.onnx import Array
 from cutline.metrics.references import References
 from cutline.metrics.statistics import corpus_scores
 from cutline.metrics.tokenisers import TOKENISERS, fitting_tokeniser
-from cutline.networks.decoder import Decoder
-from cutline.networks.decoders import search_with
+from cutline.networks.decoder import Decoder, search_with
 from cutline.recipe import Recipe
-from cutline.runtime.confidence import Confidence
-from cutline.runtime.sessions import Array
 from cutline.search.beam import Hypothesis
 from cutline.search.plan import Plan
-from cutline.search.spelling import Spelling
-from cutline.training.calibrating import calibrated, confirmed_shares, familiar_with
+from cutline.search.rules import Spelling
 from cutline.training.data import Keyed
+from cutline.training.distributed import Group
 from cutline.training.features import Features
-from cutline.training.group import Group
 
 FEWEST_TO_CALIBRATE = 100
 
@@ -30,6 +31,13 @@ _FAMILIAR_IF_CACHED, _FAMILIAR_OTHERWISE = 12_000, 500
 _FOLLOWED = 8
 # CIDEr weighs an n-gram by how few pictures have it, which is nothing when there is one picture.
 _FEWEST_PICTURES = 2
+
+_PROTOTYPES, _ROUNDS = 256, 8
+_HELD_OUT_EVERY = 5
+# In spreads, from the median distance to the 90th percentile. The least spread leaves room for
+# int8 and --fast, which move the embeddings of a narrow corpus further than they lie apart.
+_EDGE, _SOFTNESS, _LEAST_SPREAD = 1.75, 0.1, 0.05
+_NEWTON_STEPS, _RIDGE = 20, 0.01
 
 
 class Validator:
@@ -103,3 +111,59 @@ def best_hypotheses(
         found += [best for (best,) in search_with(decoder, *encoded, spelling, plan)]
     listener(Progress(stage, len(keys), len(keys), "pictures"))
     return found
+
+
+def familiar_with(embeddings: Array) -> Confidence:
+    """Uncalibrated. Some pictures are kept from the prototypes, to show how far new ones lie."""
+    is_held_out = np.arange(len(embeddings)) % _HELD_OUT_EVERY == _HELD_OUT_EVERY - 1
+    prototypes = _means(unit_rows(embeddings[~is_held_out]))
+    rounded = np.rint(127 * prototypes / np.abs(prototypes).max(axis=1, keepdims=True).clip(1e-12))
+    stored = base64.b64encode(rounded.astype(np.int8).tobytes()).decode()
+    # With none to hold out, it knows too little to call any picture strange.
+    unbounded = Confidence(channels=embeddings.shape[1], prototypes=stored, edge=3, softness=0.1)
+    if not is_held_out.any():
+        return unbounded
+    distances = unbounded.distances(embeddings[is_held_out])
+    usual, far, farthest = np.percentile(distances, [50, 90, 99]).tolist()
+    spread = max(far - usual, _LEAST_SPREAD)
+    edge = max(usual + _EDGE * spread, farthest)
+    return unbounded.model_copy(update={"edge": edge, "softness": _SOFTNESS * spread})
+
+
+def calibrated(
+    confidence: Confidence, said: Sequence[Hypothesis], embeddings: Array, shares: Sequence[float]
+) -> Confidence:
+    """A logistic regression of the `confirmed_shares`, by Newton's method."""
+    distances = confidence.distances(embeddings).tolist()
+    rows = np.array([evidence(*it) for it in zip(said, distances, strict=True)])
+    weights, ridge = np.zeros(rows.shape[1]), _RIDGE * np.eye(rows.shape[1])
+    for _ in range(_NEWTON_STEPS):
+        expected = (1 + np.tanh(rows @ weights / 2)) / 2
+        slope = rows.T @ (expected - shares) + ridge @ weights
+        weights -= np.linalg.solve((rows.T * expected * (1 - expected)) @ rows + ridge, slope)
+    return confidence.model_copy(update={"weights": tuple(weights.tolist())})
+
+
+def confirmed_shares(captions: Sequence[str], references: Sequence[Sequence[str]]) -> list[float]:
+    """Of each tokenised caption's words, the share that its references use, weighed by rarity."""
+    used = [{word for text in own for word in text.split()} for own in references]
+    pictures = Counter(word for own in used for word in own)
+    shares = []
+    for caption, own in zip(captions, used, strict=True):
+        words = dict.fromkeys(caption.split())
+        weights = {word: math.log((len(used) + 1) / max(1, pictures[word])) for word in words}
+        shares.append(
+            sum(it for word, it in weights.items() if word in own) / (sum(weights.values()) or 1)
+        )
+    return shares
+
+
+def _means(units: Array) -> Array:
+    """Spherical k-means."""
+    count = min(_PROTOTYPES, len(units))
+    means = units[np.arange(count) * len(units) // count]
+    for _ in range(_ROUNDS):
+        sums = 1e-3 * means  # One that is nearest to none stays where it is.
+        np.add.at(sums, (units @ means.T).argmax(axis=1), units)
+        means = unit_rows(sums)
+    return means

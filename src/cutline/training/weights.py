@@ -1,4 +1,4 @@
-"""The weights that a run changes: the decoder's, and those of the encoder's tuned stages."""
+"""The weights that a run changes, and those of the model that it may start from."""
 
 import hashlib
 from collections.abc import Mapping
@@ -6,13 +6,16 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from cutline.errors import RecipeError
-from cutline.export.model_folder import as_shipped
+from cutline.errors import ModelError, RecipeError
+from cutline.model.folder import DECODER_FILE, ModelFolder
+from cutline.networks.backbones.backbone import read_tensors
 from cutline.networks.decoder import Decoder
-from cutline.networks.encoders import Encoder, digest_of
-from cutline.networks.pooling import GridPool
+from cutline.networks.encoder import Encoder, digest_of
+from cutline.networks.layers import GridPool
 from cutline.recipe import Recipe
+from cutline.training.checkpoint import Origin
 from cutline.training.optimisers import ENCODER_PREFIX
+from cutline.training.publisher import as_shipped
 
 Tensors = dict[str, Tensor]
 
@@ -84,3 +87,37 @@ class Weights:
 
     def _decoders(self, tensors: Mapping[str, Tensor]) -> Tensors:
         return {key: it for key, it in tensors.items() if not key.startswith(ENCODER_PREFIX)}
+
+
+def origin_of(model: ModelFolder) -> Origin:
+    path, manifest = model.path.resolve(), model.manifest
+    return Origin(
+        name=model.name,
+        path=str(path),
+        digest=model.digest(),
+        encoder=manifest.encoder,
+        data=manifest.data,
+    )
+
+
+@torch.no_grad()
+def start_from(model: ModelFolder, decoder: Decoder, symbols: int) -> None:
+    """Load the model's weights. Wherever an axis counts symbols, the new ones follow the old."""
+    stored, own = read_tensors(model.file(DECODER_FILE)), decoder.state_dict()
+    known = model.vocabulary.symbols
+    misfit = ModelError(f"{model.path / DECODER_FILE}: doesn't fit its own recipe")
+    if stored.keys() != own.keys():
+        raise misfit
+    for key, tensor in own.items():
+        old = stored[key]
+        if old.shape == tensor.shape:
+            tensor.copy_(old)
+            continue
+        sizes = list(zip(old.shape, tensor.shape, strict=False))
+        grown = [axis for axis, (before, now) in enumerate(sizes) if before != now]
+        if old.ndim != tensor.ndim or [sizes[axis] for axis in grown] != [(known, symbols)]:
+            raise misfit
+        (axis,) = grown
+        tensor.narrow(axis, 0, known).copy_(old)
+        # A new symbol starts out as an average one, so that it upsets no known caption.
+        tensor.narrow(axis, known, symbols - known).add_(old.float().mean(axis, keepdim=True))

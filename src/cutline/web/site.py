@@ -1,21 +1,48 @@
-"""Turning an exported model's folder into a static site."""
+"""The page's files, and the static site that they make of an exported model."""
 
 import hashlib
+import html
 import json
 import lzma
 from pathlib import Path
+from string import Template
 
 from cutline.errors import CutlineError
-from cutline.runtime.folder import ModelFolder
-from cutline.storage import sha256_of
-from cutline.web.page import site_page
+from cutline.files import sha256_of
+from cutline.inference.engine import About
+from cutline.model.folder import ModelFolder
+
+MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
+
+_HERE = Path(__file__).parent
 
 _VENDOR = Path(__file__).parent / "vendor"
 _SERVICE_WORKER = "offline.js"
 
 
+def served_page(model: About) -> dict[str, bytes]:
+    return _page(model, "served", "Pictures are sent to this server, which keeps none of them.")
+
+
+def site_page(model: About) -> dict[str, bytes]:
+    return _page(model, "site", "The model runs in your browser. Pictures never leave this device.")
+
+
+def _page(model: About, backend: str, privacy: str) -> dict[str, bytes]:
+    paths = (path for folder in ("page", backend) for path in sorted((_HERE / folder).iterdir()))
+    files = {path.name: path.read_bytes() for path in paths if path.suffix[1:] in MEDIA_TYPES}
+    facts = {
+        "privacy": privacy,
+        "language": model.language,
+        "seen": str(model.seen),
+    }
+    template = Template(files["index.html"].decode("utf-8"))
+    filled = template.substitute({name: html.escape(it) for name, it in facts.items()})
+    return files | {"index.html": filled.encode("utf-8")}
+
+
 def write_site(folder: Path, model: ModelFolder) -> None:
-    files = site_page(model) | _runtime()
+    files = site_page(About.of([model])) | _runtime()
     service_worker = files.pop(_SERVICE_WORKER)
     for name, content in files.items():
         (folder / name).write_bytes(content)

@@ -14,9 +14,8 @@ from typing import BinaryIO
 
 from cutline.documents import parse_json
 from cutline.errors import CutlineError
+from cutline.files import locked, naming
 from cutline.limits import MAX_NOTE_BYTES
-from cutline.locks import locked
-from cutline.storage import naming
 from cutline.writers.rows import Row
 
 JOURNAL_FORMAT = 1

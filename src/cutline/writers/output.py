@@ -10,9 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from cutline.errors import CutlineError
+from cutline.files import cache_root, naming, sha256_of, written_aside
 from cutline.folders import has_picture_suffix
 from cutline.images import looks_like_a_picture
-from cutline.storage import cache_root, naming, sha256_of, written_aside
 
 
 def is_stream(path: Path) -> bool:

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from cutline.corpus.model import ImageId
+from cutline.corpus.examples import ImageId
+from cutline.errors import CONTROL, printable
 from cutline.tables import guard_cell
-from cutline.terminal import CONTROL, printable
 
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 

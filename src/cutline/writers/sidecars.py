@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
+from cutline.documents import evident_encoding, numbered_lines
 from cutline.errors import DataError
+from cutline.files import read_within, write_whole
 from cutline.folders import has_picture_suffix
 from cutline.limits import MAX_NOTE_BYTES
-from cutline.storage import read_within, write_whole
-from cutline.text.sentences import as_sentence
-from cutline.textfiles import evident_encoding, numbered_lines
+from cutline.text.words import as_sentence
 
 Existing = Literal["skip", "overwrite", "append"]
 

@@ -1,14 +1,14 @@
-"""COCO's caption files, and VizWiz's: `images`, and `annotations` that point at their ids."""
+"""COCO's two layouts: its own `images` and `annotations`, as in VizWiz; and Karpathy's splits."""
 
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from cutline.corpus.layout import Entry, Layout, ReadOptions, malformed
-from cutline.corpus.model import ImageId, Problem
+from cutline.corpus.examples import Entry, ImageId, Layout, Problem, malformed
 from cutline.documents import read_json
 from cutline.errors import DataError
+from cutline.options import ReadOptions
 
 _SECTION = re.compile(r'"(images|annotations|licenses)"\s*:\s*\[')
 _KEPT = frozenset(
@@ -19,7 +19,7 @@ _KEPT = frozenset(
 _OTHER_TASKS = ("instances_", "person_keypoints_", "panoptic_", "stuff_", "image_info_")
 
 
-def _recognises(path: Path, head: str, options: ReadOptions) -> bool:
+def _is_coco(path: Path, head: str, options: ReadOptions) -> bool:
     is_coco = head.lstrip().startswith("{") and _SECTION.search(head) is not None
     return is_coco and not path.name.startswith(_OTHER_TASKS)
 
@@ -32,7 +32,7 @@ def _slim(record: dict[str, Any]) -> dict[str, Any]:
     return kept
 
 
-def _read(path: Path, options: ReadOptions) -> Iterator[Entry | Problem]:
+def _read_coco(path: Path, options: ReadOptions) -> Iterator[Entry | Problem]:
     stored = read_json(path, options.encoding, _slim)
     if not isinstance(stored, dict) or not isinstance(stored.get("annotations"), list):
         raise DataError(f"{path}: not a COCO caption file: it has no list of annotations")
@@ -68,4 +68,45 @@ def _read(path: Path, options: ReadOptions) -> Iterator[Entry | Problem]:
         yield Entry(name, captions[key], f"images[{index}]", id=image_id)
 
 
-LAYOUT = Layout(_recognises, _read)
+COCO = Layout(_is_coco, _read_coco)
+
+
+def _is_karpathy(path: Path, head: str, options: ReadOptions) -> bool:
+    return head.lstrip().startswith("{") and all(
+        re.search(rf'"{key}"\s*:\s*\[', head) for key in ("images", "sentences")
+    )
+
+
+def _sentence_as_text(record: dict[str, Any]) -> Any:
+    if isinstance(record.get("raw"), str):
+        return record["raw"]
+    if isinstance(record.get("tokens"), list):
+        return " ".join(map(str, record["tokens"]))
+    record.pop("sentids", None)
+    return record
+
+
+def _read_karpathy(path: Path, options: ReadOptions) -> Iterator[Entry | Problem]:
+    stored = read_json(path, options.encoding, _sentence_as_text)
+    if not isinstance(stored, dict) or not isinstance(stored.get("images"), list):
+        raise DataError(f"{path}: not a Karpathy split file: it has no list of images")
+    for index, image in enumerate(stored["images"]):
+        line = f"images[{index}]"
+        match image:
+            case {"filename": str(name), "sentences": list(sentences)}:
+                said = image.get("split")
+                # `imgid` only numbers the rows of this file; COCO's results know `cocoid`.
+                cocoid = image.get("cocoid")
+                yield Entry(
+                    name,
+                    [text if isinstance(text, str) else "" for text in sentences],
+                    line,
+                    id=cocoid if isinstance(cocoid, int | str) else None,
+                    split=str(said) if said else None,
+                    folder=str(image.get("filepath") or ""),
+                )
+            case _:
+                yield malformed(path, line, "needs a filename and a list of sentences")
+
+
+KARPATHY = Layout(_is_karpathy, _read_karpathy)

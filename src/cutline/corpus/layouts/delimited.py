@@ -7,12 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from cutline.corpus.columns import Columns, is_header
-from cutline.corpus.layout import Entry, Layout, ReadOptions, malformed
-from cutline.corpus.model import Problem
+from cutline.corpus.examples import Entry, Layout, Problem, malformed
+from cutline.documents import read_text
 from cutline.errors import DataError
 from cutline.folders import has_picture_suffix
+from cutline.options import ReadOptions
 from cutline.tables import Row, Table, find_table, unguard_cell
-from cutline.textfiles import read_text
 
 _NUMBER_THEN_CAPTION = re.compile(r"\s*(\d+)\s+(\S.*)", re.DOTALL)
 _LITERAL = re.compile(r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\"""")

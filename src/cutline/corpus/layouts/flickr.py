@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from cutline.corpus.layout import Entry, Layout, ReadOptions, malformed
-from cutline.corpus.model import Problem
-from cutline.textfiles import numbered_lines, read_text
+from cutline.corpus.examples import Entry, Layout, Problem, malformed
+from cutline.documents import numbered_lines, read_text
+from cutline.options import ReadOptions
 
 # A name may hold `#` and spaces, and a caption `#1 `: a tab settles it where there is one.
 _TABBED = re.compile(r"([^\t]+?)(?:#[a-z]{2,4})?#\d+ *\t(.*)", re.DOTALL)

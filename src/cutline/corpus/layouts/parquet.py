@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from cutline.corpus.columns import Columns
-from cutline.corpus.layout import Entry, Layout, ReadOptions, place
-from cutline.corpus.model import Problem
+from cutline.corpus.examples import Entry, Layout, Problem, place
 from cutline.errors import DataError, cause_of, missing_extra
+from cutline.files import read_within
 from cutline.limits import MAX_FILE_BYTES
-from cutline.storage import read_within
+from cutline.options import ReadOptions
 from cutline.tables import column_key
 
 _PICTURES_AT_ONCE = 8

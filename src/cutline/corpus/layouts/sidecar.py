@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from cutline.corpus.layout import Entry, Layout, ReadOptions, malformed
-from cutline.corpus.model import Problem
+from cutline.corpus.examples import Entry, Layout, Problem, malformed
 from cutline.corpus.names import canonical
+from cutline.documents import numbered_lines, read_text
 from cutline.errors import DataError
 from cutline.folders import has_picture_suffix, walk
 from cutline.limits import MAX_NOTE_BYTES
-from cutline.textfiles import numbered_lines, read_text
+from cutline.options import ReadOptions
 
 
 def pair_sidecars(files: Iterable[Path]) -> dict[Path, Path | None]:

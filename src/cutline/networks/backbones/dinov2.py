@@ -9,10 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from cutline.errors import ModelError, RecipeError, cause_of
-from cutline.networks.backbones.backbone import Backbone
-from cutline.networks.quietly import quiet_transformers
-from cutline.runtime.manifest import EARLY_GAIN
-from cutline.settings import EncoderSettings
+from cutline.model.manifest import EARLY_GAIN
+from cutline.networks.backbones.backbone import Backbone, quiet_transformers
+from cutline.recipe import EncoderSettings
 
 # Other keys can make `transformers` fetch kernels or import a quantiser.
 _ARCHITECTURE = """hidden_size num_hidden_layers num_attention_heads mlp_ratio hidden_act

@@ -1,5 +1,7 @@
 """Any timm model: its last map or its patches' tokens, and their mean or its class token."""
 
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -7,6 +9,7 @@ from torch import Tensor, nn
 
 from cutline.errors import RecipeError, cause_of
 from cutline.networks.backbones.backbone import Backbone
+from cutline.recipe import EncoderSettings
 
 
 def timm_hub_name(name: str) -> str | None:
@@ -32,9 +35,16 @@ def timm_config(name: str) -> dict[str, Any] | None:
 class TimmModel(Backbone):
     network: Any
 
-    def __init__(self, config: dict[str, Any], size: int) -> None:
+    def __init__(
+        self,
+        config: dict[str, Any],
+        asked: EncoderSettings,
+        tensors: Mapping[str, Tensor],
+        path: Path,
+    ) -> None:
         import timm
 
+        size = asked.image_size
         name, published = str(config["architecture"]), config.get("pretrained_cfg") or config
         if ":" in name or not timm.is_model(name):
             raise RecipeError(f"encoder.name: this timm has no architecture {name!r}")
@@ -53,6 +63,7 @@ class TimmModel(Backbone):
                 f"encoder.name: {name} gives no grid of features at encoder.image_size {size}: "
                 f"{cause_of(error)}"
             ) from error
+        self.load(tensors, path)
 
     def forward(self, normalised: Tensor) -> tuple[Tensor, Tensor]:
         found = self.network.forward_features(normalised)

@@ -1,1 +1,0 @@
-"""From torch to a model folder."""

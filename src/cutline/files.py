@@ -1,0 +1,178 @@
+"""Files that are read within a limit, written whole or not at all, and locked; and the cache."""
+
+import errno
+import hashlib
+import os
+import re
+import shutil
+import sys
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from cutline.errors import CutlineError
+
+_ASIDE = re.compile(r"\.cutline-[0-9a-f]{12}\.part")
+_CHUNK_BYTES = 1 << 20
+_ABANDONED_SECONDS = 3600
+_WINDOWS_WAITS = (0.01, 0.05, 0.2, 0.5, 1, 2)
+
+_NO_LOCKS_HERE = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+_LOCK_FILE = ".cutline.lock"
+
+
+def cache_root() -> Path:
+    if chosen := os.environ.get("CUTLINE_CACHE"):
+        return Path(chosen).expanduser()
+    from platformdirs import user_cache_path
+
+    return user_cache_path("cutline", appauthor=False)
+
+
+def cache_folder(*names: str) -> Path:
+    """Made if need be, and cleared of what killed processes left half written there."""
+    (folder := cache_root().joinpath(*names)).mkdir(parents=True, exist_ok=True)
+    for leftover in leftovers_in(folder):
+        with suppress(OSError):  # A young one may be another process's work in hand.
+            if time.time() - leftover.stat().st_mtime > _ABANDONED_SECONDS:
+                leftover.unlink()
+    return folder
+
+
+def check_size(size: int, most: int) -> None:
+    """An OSError, so that whoever names a file that can't be read names this one too."""
+    if size > most:
+        raise OSError(errno.EFBIG, f"larger than the limit of {most / 1e6:,.0f} MB")
+
+
+def read_within(path: Path, most: int) -> bytes:
+    with naming(path), path.open("rb") as file:
+        return read_rest(file, most)
+
+
+def read_rest(file: BinaryIO, most: int) -> bytes:
+    check_size(size := os.fstat(file.fileno()).st_size, most)
+    chunks = [file.read(size)]
+    while chunk := file.read(_CHUNK_BYTES):  # A pipe or a device doesn't say how long it is.
+        check_size(size := size + len(chunk), most)
+        chunks.append(chunk)
+    return b"".join(chunks)
+
+
+@contextmanager
+def naming(path: Path | str) -> Iterator[None]:
+    """A failed write, as to a full disk, names no file; and a temporary name would mean nothing."""
+    try:
+        yield
+    except OSError as error:
+        if error.filename is None or _ASIDE.search(str(error.filename)):
+            error.strerror = error.strerror or str(error)
+            error.filename = str(path)
+        raise
+
+
+def aside_in(folder: Path, owner: str | None = None) -> Path:
+    """A hidden name. An `owner` always gets the same, so it writes over what its last run left."""
+    tag = uuid.uuid4().hex if owner is None else hashlib.sha256(os.fsencode(owner)).hexdigest()
+    return folder / f".cutline-{tag[:12]}.part"
+
+
+@contextmanager
+def written_aside(path: Path, owner: str | None = None) -> Iterator[Path]:
+    """Yield a name beside `path`; what is written there replaces `path` once it is on disk.
+
+    Only the holder of a lock may give an `owner`.
+    """
+    aside = aside_in(path.parent, owner)
+    try:
+        with naming(path):
+            if os.path.lexists(aside):
+                aside.unlink()
+            yield aside
+            with aside.open("rb+") as file:
+                os.fsync(file.fileno())
+            with suppress(OSError):  # A private file stays private.
+                shutil.copymode(path, aside)
+            replace(aside, path)
+    finally:
+        with suppress(OSError):
+            aside.unlink()
+
+
+def replace(source: Path, target: Path) -> None:
+    """Windows refuses while the target is open, as it briefly is in a reader or a virus scanner."""
+    for seconds in _WINDOWS_WAITS if sys.platform == "win32" else ():
+        with suppress(PermissionError):
+            return os.replace(source, target)
+        time.sleep(seconds)
+    return os.replace(source, target)
+
+
+def leftovers_in(folder: Path) -> list[Path]:
+    """What is being written aside there, or was when its writer was killed."""
+    return [path for path in folder.glob(".cutline-*.part") if _ASIDE.fullmatch(path.name)]
+
+
+def write_whole(path: Path, content: bytes | str, owner: str | None = None) -> None:
+    with written_aside(path, owner) as aside:
+        aside.write_bytes(content.encode("utf-8") if isinstance(content, str) else content)
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def locked(path: Path, if_taken: CutlineError) -> Iterator[None]:
+    """The file goes afterwards. On a file system that has no locks, nothing is held."""
+    from filelock import FileLock, Timeout  # It imports asyncio, which is slow.
+
+    if path.is_symlink():  # Older filelocks would empty the file that it leads to.
+        raise CutlineError(f"{path}: a link, where cutline needs a file of its own; delete it")
+    with suppress(FileExistsError):
+        path.touch(exist_ok=False)
+    lock, before = FileLock(path), _identity(path)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise if_taken from None
+    except (NotImplementedError, OSError) as error:
+        if isinstance(error, OSError) and error.errno not in _NO_LOCKS_HERE:
+            raise
+    if before is None or _identity(path) != before:  # Ours is a file that its last holder removed.
+        lock.release()
+        raise if_taken
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # While it is held. Windows refuses, and removes it on release.
+            path.unlink()
+        lock.release()
+
+
+@contextmanager
+def locked_folder(folder: Path, if_taken: CutlineError) -> Iterator[None]:
+    """It is made if need be, and then removed again if nothing was left in it."""
+    existed = folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with locked(folder / _LOCK_FILE, if_taken):
+            yield
+    finally:
+        if not existed:
+            with suppress(OSError):
+                folder.rmdir()
+
+
+def is_lock(path: Path) -> bool:
+    return path.name == _LOCK_FILE
+
+
+def _identity(path: Path) -> int | None:
+    with suppress(FileNotFoundError):
+        return os.stat(path).st_ino
+    return None

@@ -1,0 +1,1 @@
+"""Captioning with a model, on ONNX Runtime and without torch."""

@@ -1,0 +1,204 @@
+"""`Captioner`: the only way to a caption, for programs and for every command.
+
+Worker threads each prepare a picture of their own, and caption a batch when one is ready. So every
+core always has work, and none waits for another in the middle of a layer.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from itertools import chain, islice
+from pathlib import Path
+
+from PIL import Image
+
+from cutline.errors import CutlineError, ImageError, require_training_extra
+from cutline.images import ImageInput, as_it_is_now, name_of
+from cutline.inference.compact import CompactEngine
+from cutline.inference.engine import Caption, Engine, Explains, Source
+from cutline.machine import Workers
+from cutline.model.folder import (
+    DEFAULT_MODEL,
+    Models,
+    each_of,
+    is_on_the_hub,
+    open_models,
+)
+from cutline.model.manifest import MANIFEST_FILE
+from cutline.options import Device, Precision, SearchOptions, Speed
+from cutline.search.word_details import Word
+
+_Locations = tuple[str | Path, ...]
+
+
+class Captioner:
+    """A model, ready to caption. Make one with `Captioner.load`; threads may share it."""
+
+    def __init__(
+        self,
+        model: Models = DEFAULT_MODEL,
+        *,
+        precision: Precision = "auto",
+        fast: bool = False,
+        device: Device = "auto",
+    ) -> None:
+        speed = Speed(precision, fast, device)
+        self._engine: Engine = _engine_of(model, speed)
+        self._pickled: tuple[object, ...] = (_locations_of(model), speed)
+        self._engine.open(alone=True)
+
+    @classmethod
+    def load(
+        cls,
+        model: Models = DEFAULT_MODEL,
+        *,
+        precision: Precision = "auto",
+        fast: bool = False,
+        device: Device = "auto",
+    ) -> "Captioner":
+        """Open a model by folder or hub name, the default one, or a list as an ensemble.
+
+        The first use fetches the encoder. `auto` is the fastest that this machine does well;
+        `fast` gives up some quality for several times the speed.
+        """
+        return cls(model, precision=precision, fast=fast, device=device)
+
+    def caption(
+        self, image: ImageInput, *, beam: int | None = None, search: SearchOptions | None = None
+    ) -> Caption:
+        """Caption a path, a file's bytes, a PIL image, or an RGB array with channels last."""
+        return next(self.caption_many([image], beam=beam, search=search))
+
+    def caption_many(
+        self,
+        images: Iterable[ImageInput],
+        *,
+        beam: int | None = None,
+        search: SearchOptions | None = None,
+        on_error: Callable[[ImageError], None] | None = None,
+    ) -> Iterator[Caption]:
+        """Caption pictures in order, lazily, a batch at a time.
+
+        A picture that can't be read raises ImageError, after the captions of those before it. With
+        `on_error`, the error goes there instead, and the picture is skipped.
+        """
+        if isinstance(images, str | bytes | os.PathLike | Image.Image):
+            raise CutlineError("caption_many takes several pictures; use caption for one")
+        sources = (Source(as_it_is_now(image), name_of(image)) for image in images)
+        return _captions_among(self._settled(beam, search)._results(sources), on_error)
+
+    def __reduce__(self) -> tuple[Callable[..., "Captioner"], tuple[object, ...]]:
+        """A pickle holds the model's location alone, so it is cheap to send to workers."""
+        return _reopen, self._pickled
+
+    # The methods below are for the rest of cutline, and are no part of the public interface.
+
+    @classmethod
+    def _over(cls, engine: Engine) -> "Captioner":
+        """Its model is opened when the first picture comes."""
+        captioner = cls.__new__(cls)
+        captioner._engine = engine
+        return captioner
+
+    def _settled(self, beam: int | None, search: SearchOptions | None) -> "Captioner":
+        return self._over(self._engine.settled(beam, search))
+
+    def _results(self, sources: Iterable[Source]) -> Iterator[Caption | ImageError]:
+        """One for each source, in order."""
+        engine, waiting = self._engine, iter(sources)
+        if not (first := list(islice(waiting, 2))):
+            return  # Without opening the model, which may mean a download.
+        pace = engine.open(alone=len(first) == 1)
+        if len(first) == 1:
+            yield from engine.caption(engine.prepare(first, alone=True))
+            return
+        with Workers(pace.workers) as workers:
+            sources = chain(first, waiting)
+            prepared = workers.map_batches(engine.prepare, sources, pace.prepared_together)
+            yield from workers.map_batches(engine.caption, prepared, pace.captioned_together)
+
+    def _explained(self, source: Source, runners_up: int = 0) -> tuple[Caption, list[Word]]:
+        engine = self._engine
+        if not isinstance(engine, Explains):
+            raise CutlineError(f"{engine.about.name} can't say how it came to its words")
+        engine.open(alone=True)
+        (prepared,) = engine.prepare([source], alone=True)
+        if isinstance(prepared, ImageError):
+            raise prepared
+        return engine.words_of(prepared, runners_up)
+
+
+def open_captioner(
+    model: Models, speed: Speed, beam: int | None = None, search: SearchOptions | None = None
+) -> Captioner:
+    """For a command. Model and options are checked now, and the networks are opened when needed."""
+    return Captioner._over(_engine_of(model, speed))._settled(beam, search)
+
+
+def open_for_scores(
+    model: Models,
+    precision: Precision | None,
+    fast: bool,
+    device: Device,
+    backend: str = "onnx",
+    decoder: str | None = None,
+) -> Captioner:
+    """In fp32, unless another precision is named or the model was exported in one."""
+    models = open_models(model)
+    if backend == "torch":
+        require_training_extra("--backend torch")
+        from cutline.networks.torch_engine import torch_engine
+
+        return Captioner._over(torch_engine(models, device, may_import=decoder))
+    usual: Precision = "auto" if all(it.manifest.exported for it in models) else "fp32"
+    return Captioner._over(CompactEngine.on_onnx(models, Speed(precision or usual, fast, device)))
+
+
+def _engine_of(model: Models, speed: Speed) -> Engine:
+    return CompactEngine.on_onnx(open_models(model), speed)
+
+
+def _captions_among(
+    results: Iterable[Caption | ImageError], on_error: Callable[[ImageError], None] | None
+) -> Iterator[Caption]:
+    for result in results:
+        if isinstance(result, Caption):
+            yield result
+        elif on_error is None:
+            raise result
+        else:
+            on_error(result)
+
+
+def caption(
+    image: ImageInput,
+    model: Models = DEFAULT_MODEL,
+    *,
+    beam: int | None = None,
+    search: SearchOptions | None = None,
+    precision: Precision = "auto",
+    fast: bool = False,
+    device: Device = "auto",
+) -> Caption:
+    """Caption one picture. The model stays open for the next call."""
+    captioner = _reopen(_locations_of(model), Speed(precision, fast, device))
+    return captioner.caption(image, beam=beam, search=search)
+
+
+def _locations_of(model: Models) -> _Locations:
+    return tuple(
+        str(it) if it == DEFAULT_MODEL or is_on_the_hub(it) else Path(os.path.realpath(it))
+        for it in each_of(model)
+    )
+
+
+def _reopen(locations: _Locations, speed: Speed | None = None) -> Captioner:
+    manifests = [Path(location) / MANIFEST_FILE for location in locations]
+    written_at = tuple(it.stat().st_mtime_ns for it in manifests if it.is_file())
+    return _load_once(locations, speed or Speed(), written_at)
+
+
+@lru_cache(maxsize=2)
+def _load_once(locations: _Locations, speed: Speed, written_at: tuple[int, ...]) -> Captioner:
+    """A worker unpickles a captioner for every task, and should open each model only once."""
+    return Captioner(locations, **vars(speed))

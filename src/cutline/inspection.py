@@ -1,0 +1,106 @@
+"""`inspect`: what a corpus holds, what is wrong with it, and what each code would cost on it."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from cutline.corpus.examples import Example
+from cutline.corpus.pictures import check_pictures
+from cutline.corpus.reader import read_corpus
+from cutline.events import Listener, ignore
+from cutline.model.decoders import decoder_parameters
+from cutline.model.encoder_files import encoder_size
+from cutline.options import ReadOptions
+from cutline.recipe import Recipe, load_recipe
+from cutline.report.pages import checked_page, write_corpus_report
+from cutline.text.codes import CODES, kept_words, min_count_for, word_splitter
+from cutline.text.words import UNKNOWN
+
+
+def inspect(
+    data: str | os.PathLike[str],
+    *,
+    recipe: str | os.PathLike[str] = "default",
+    settings: Mapping[str, object] | None = None,
+    report: str | os.PathLike[str] | None = None,
+    reading: ReadOptions | None = None,
+    on_event: Listener | None = None,
+) -> dict[str, Any]:
+    """Describe a corpus as `train` would see it with this recipe. It opens every picture."""
+    chosen = load_recipe(recipe).updated(settings or {})
+    page = checked_page(report)
+    corpus, _ = check_pictures(read_corpus(data, reading), on_event or ignore)
+    splits = {name: corpus.split(name) for name in corpus.split_sizes()}
+    tallies = {name: _Tally(examples, chosen) for name, examples in splits.items()}
+    learned = tallies.get("train") or _Tally(corpus.examples, chosen)
+    min_count, kept = (
+        min_count_for(learned.words, chosen.text),
+        kept_words(learned.words, chosen.text),
+    )
+    known = set(kept) - {UNKNOWN}
+    # Subwords take an extra and some seconds, so they are worked out only if they are asked for.
+    codes = [code for code in CODES if code != "subword" or code == chosen.text.code]
+    lengths = np.concatenate([tally.lengths for tally in tallies.values()])
+    facts = {
+        "layout": corpus.layout,
+        "images": len(corpus.examples),
+        "captions": len(lengths),
+        "own_split": corpus.own_split,
+        "splits": {
+            name: {
+                "images": len(splits[name]),
+                "captions": len(tally.lengths),
+                "unknown_rate": tally.unknown_rate(known),
+            }
+            for name, tally in tallies.items()
+        },
+        "lengths": {
+            "min": int(lengths.min()),
+            "median": float(np.median(lengths)),
+            "mean": float(lengths.mean()),
+            "max": int(lengths.max()),
+            "cut": int((lengths > chosen.text.max_words).sum()),
+        },
+        "vocabulary": {"distinct": len(learned.words), "min_count": min_count, "kept": len(known)},
+        "codes": {code: _cost(code, learned, kept, chosen) for code in codes},
+        "problems": [
+            {"kind": it.kind, "where": it.where, "cause": it.cause} for it in corpus.problems
+        ],
+    }
+    if page:
+        write_corpus_report(page, corpus, facts, learned.words, lengths.tolist())
+    return facts
+
+
+class _Tally:
+    def __init__(self, examples: Sequence[Example], recipe: Recipe) -> None:
+        self.words: Counter[str] = Counter()
+        self.trained_on: Counter[str] = Counter()
+        self.lengths: list[int] = []
+        words_of = word_splitter(recipe.text)
+        for example in examples:
+            for caption in example.captions:
+                words = words_of(caption)
+                self.words.update(words)
+                self.trained_on.update(words[: recipe.text.max_words])
+                self.lengths.append(len(words))
+
+    def unknown_rate(self, known: set[str]) -> float:
+        unknown = sum(count for word, count in self.words.items() if word not in known)
+        return 100 * unknown / max(1, self.words.total())
+
+
+def _cost(code: str, tally: _Tally, kept: Mapping[str, int], recipe: Recipe) -> dict[str, Any]:
+    vocabulary = CODES[code](kept, recipe.text.model_copy(update={"code": code}))
+    codes, encoder = vocabulary.codes, encoder_size(recipe.encoder)
+    spelled = sum(n * len(codes.get(word, codes[UNKNOWN])) for word, n in tally.trained_on.items())
+    return {
+        "symbols": vocabulary.symbols,
+        "steps": spelled / len(tally.lengths) + 1,  # The end is a step too.
+        "decoder_parameters": decoder_parameters(
+            recipe.decoder, vocabulary.symbols, encoder.channels, encoder.embedding
+        ),
+    }

@@ -1,0 +1,1 @@
+"""A model as data: its folder, its manifest, and the tables of encoders and decoders."""

@@ -1,0 +1,144 @@
+"""The table of encoder families, and the encoders that have a short name. It needs no torch.
+
+A new family is a file in `networks/backbones/` and a row in `FAMILIES`. Nothing else names one.
+"""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
+
+DEFAULT_ENCODER = "facebook/dinov2-small"
+
+Config = Mapping[str, Any]
+"""An encoder's `config.json`. Empty for one that has none."""
+
+
+class VitLayout(NamedTuple):
+    """How a vision transformer is built, so that `inference/vit.py` can build it again.
+
+    Each part is a pattern for the end of its tensors' keys: as published, or as `transformers`
+    renames them.
+    """
+
+    defaults: Config
+    """What its configuration means by leaving out the heads, the epsilon or the activation."""
+    patches: str
+    positions: str
+    class_token: str
+    block: str
+    """What comes before a block's number. The parts below, but the last, are a block's."""
+    norms: tuple[str, str]
+    attention: tuple[str, str, str, str]
+    """The query, key, value and output layers."""
+    feed_forward: tuple[str, str]
+    scales: tuple[str, str]
+    last_norm: str
+
+
+class EncoderFamily(NamedTuple):
+    title: str
+    backbone: str
+    """Its class, built from the configuration, the settings, the tensors and their path."""
+    recognises: Callable[[Config], bool]
+    width: Callable[[Config], int | None]
+    vit: VitLayout | None = None
+
+
+FAMILIES = (
+    EncoderFamily(
+        "timm",
+        "cutline.networks.backbones.timm_model:TimmModel",
+        recognises=lambda config: "architecture" in config,
+        width=lambda config: config.get("num_features"),
+    ),
+    EncoderFamily(
+        "DINOv2",
+        "cutline.networks.backbones.dinov2:Dinov2",
+        recognises=lambda config: config.get("model_type") == "dinov2",
+        width=lambda config: config.get("hidden_size", 768),
+        vit=VitLayout(
+            defaults={"num_attention_heads": 12, "layer_norm_eps": 1e-6, "hidden_act": "gelu"},
+            patches="patch_embeddings.projection",
+            positions="position_embeddings",
+            class_token="cls_token",
+            block="layer",
+            norms=("norm1", "norm2"),
+            attention=("(query|q_proj)", "(key|k_proj)", "(value|v_proj)", "(output.dense|o_proj)"),
+            feed_forward=("mlp.fc1", "mlp.fc2"),
+            scales=("layer_scale1.lambda1", "layer_scale2.lambda1"),
+            last_norm="layernorm",
+        ),
+    ),
+    EncoderFamily(
+        "GoogLeNet",
+        "cutline.networks.backbones.googlenet:GoogLeNet",
+        recognises=lambda config: not config,
+        width=lambda config: None,
+    ),
+)
+REBUILT_FAMILIES = " and ".join(family.title for family in FAMILIES if family.vit)
+
+
+def family_of(config: Config) -> EncoderFamily | None:
+    return next((family for family in FAMILIES if family.recognises(config)), None)
+
+
+def vit_layout_of(keys: Collection[str]) -> VitLayout | None:
+    """From a model's list of its encoder's tensors, so that a warm start reads no other file."""
+    for family in FAMILIES:
+        if family.vit and any(key.endswith(f"{family.vit.patches}.weight") for key in keys):
+            return family.vit
+    return None
+
+
+class EncoderSize(NamedTuple):
+    parameters: int | None
+    channels: int
+    embedding: int
+
+
+class KnownEncoder(NamedTuple):
+    source: str
+    size: EncoderSize
+    gigaflops: float
+    """For a picture of 224 pixels."""
+    stride: int = 32
+    revision: str | None = None
+    shape: Config | None = None
+    """What rebuilding needs of its configuration, so that captioning fetches the weights alone."""
+    url: str | None = None
+    """Of weights that aren't on the hub, and have no configuration. It ends in their hash."""
+
+
+# The tag `tv_in1k` marks torchvision's weights, which are those of the empirical study.
+KNOWN_ENCODERS = {
+    "dinov2-small": KnownEncoder(
+        DEFAULT_ENCODER,
+        EncoderSize(22_056_576, 384, 384),
+        gigaflops=12.2,
+        stride=14,
+        revision="ed25f3a31f01632728cabb09d1542f84ab7b0056",
+        shape={"model_type": "dinov2", "num_attention_heads": 6},
+    ),
+    "googlenet": KnownEncoder(
+        "googlenet",
+        EncoderSize(5_599_904, 832, 1024),
+        gigaflops=3.0,
+        stride=16,
+        url="https://download.pytorch.org/models/googlenet-1378be20.pth",
+    ),
+    "resnet-18": KnownEncoder("timm/resnet18.a1_in1k", EncoderSize(11_176_512, 512, 512), 3.6),
+    "resnet-50": KnownEncoder("timm/resnet50.a1_in1k", EncoderSize(23_508_032, 2048, 2048), 8.2),
+    "resnet-101": KnownEncoder("timm/resnet101.tv_in1k", EncoderSize(42_500_160, 2048, 2048), 15.6),
+    "vgg-19": KnownEncoder("timm/vgg19.tv_in1k", EncoderSize(20_024_384, 512, 512), 39.0),
+    "densenet-121": KnownEncoder(
+        "timm/densenet121.tv_in1k", EncoderSize(6_953_856, 1024, 1024), 5.7
+    ),
+    "mobilenet": KnownEncoder(
+        "timm/mobilenetv2_100.ra_in1k", EncoderSize(2_223_872, 1280, 1280), 0.6
+    ),
+}
+
+
+def known_encoder(name: str) -> KnownEncoder | None:
+    """By its short name or its source's."""
+    return next((it for short, it in KNOWN_ENCODERS.items() if name in (short, it.source)), None)

@@ -1,0 +1,1 @@
+"""Faster ways to train the LSTMs on a CPU. Tests hold each equal to the plain one."""

@@ -1,1 +1,0 @@
-"""Additive attention for training on a CPU, fused into a few loops of C."""

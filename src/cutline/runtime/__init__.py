@@ -1,1 +1,0 @@
-"""Opening a model folder and captioning with it, on ONNX Runtime, without torch."""

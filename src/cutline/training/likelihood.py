@@ -1,0 +1,51 @@
+"""What training minimises. The usual objective is COMIC's equation 11."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from torch import Tensor, nn
+
+from cutline.networks.decoder import Decoder
+from cutline.recipe import TrainSettings
+from cutline.training.data import Sample, pack_captions
+from cutline.training.hardware import Hardware
+
+
+class Part(NamedTuple):
+    """What one process takes of a batch in one pass."""
+
+    samples: Sequence[Sample]
+    features: Tensor
+    embedding: Tensor
+    batch: Sequence[Sample]
+    seed: int
+    """The same for all the batch's parts."""
+
+
+class Objective(Protocol):
+    def __call__(self, part: Part) -> tuple[Tensor, float]:
+        """The part's share of what to differentiate, and of what to report.
+
+        The shares of a batch add up to the same, however it is split.
+        """
+
+
+class Likelihood:
+    """A mean over symbols, and the doubly stochastic penalty, a mean over captions."""
+
+    def __init__(self, decoder: Decoder, settings: TrainSettings, hardware: Hardware) -> None:
+        self._decoder, self._settings, self._hardware = decoder, settings, hardware
+
+    def __call__(self, part: Part) -> tuple[Tensor, float]:
+        captions, _ = pack_captions([it.captions for it in part.samples], self._hardware.device)
+        with self._hardware.autocast():
+            logits, coverage = self._decoder(part.features, part.embedding, captions)
+        lengths = [len(symbols) - 1 for sample in part.batch for symbols in sample.captions]
+        loss = nn.functional.cross_entropy(
+            logits.to(part.features.dtype), captions.targets, reduction="sum",
+            label_smoothing=self._settings.label_smoothing,
+        ) / sum(lengths)  # fmt: skip
+        if coverage is not None:
+            penalties = (1 - coverage.to(part.features.dtype)).square().flatten(1).mean(dim=1)
+            loss = loss + self._settings.attention_penalty * penalties.sum() / len(lengths)
+        return loss, float(loss.detach())

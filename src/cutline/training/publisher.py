@@ -1,0 +1,142 @@
+"""Turning a run's best weights into its model folder."""
+
+import hashlib
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from safetensors.torch import save
+from torch import Tensor
+
+from cutline._version import VERSION
+from cutline.errors import ModelError, cause_of
+from cutline.events import Listener, Notice
+from cutline.files import write_whole
+from cutline.inference.confidence import Confidence
+from cutline.model.card import is_unedited, model_card
+from cutline.model.folder import (
+    CARD_FILE,
+    CONFIDENCE_FILE,
+    DECODER_FILE,
+    ENCODER_FILE,
+    VOCABULARY_FILE,
+    ModelFolder,
+)
+from cutline.model.manifest import DataRecord, EncoderRecord, Manifest, TrainingRecord
+from cutline.model.seal import write_sealed
+from cutline.networks.decoder import Decoder
+from cutline.networks.encoder import Encoder
+from cutline.networks.layers import GridPool
+from cutline.networks.tracing import Graph, export_graphs, is_weight
+from cutline.recipe import load_recipe
+from cutline.text.vocabulary import Vocabulary
+from cutline.training.checkpoint import Run
+from cutline.training.request import is_fixed_by_weights
+from cutline.training.weights import Tensors, Weights
+
+
+def try_export(
+    encoder: Encoder, pool: GridPool, decoder: Decoder, folder: Path, listener: Listener
+) -> dict[str, Graph]:
+    """If it fails, which needn't stop the training, the graphs that the folder has, or none."""
+    listener(Notice("Building the ONNX graphs"))
+    try:
+        return export_graphs(encoder, pool, decoder)
+    except Exception as error:  # The exporter runs a decoder's own code, which can raise anything.
+        cause = cause_of(error.__cause__ or error)[:200]
+        graphs = _graphs_in(folder, encoder.record)
+        advice = (
+            "its earlier graphs stay" if graphs else "only `evaluate --backend torch` can run it"
+        )
+        listener(Notice(f"the ONNX export failed ({cause}): {advice}", warning=True))
+        return graphs
+
+
+def _graphs_in(folder: Path, encoder: EncoderRecord) -> dict[str, Graph]:
+    try:
+        manifest = (model := ModelFolder.open(folder)).manifest
+        fitting = manifest.graphs.items() if manifest.encoder.inside == encoder.inside else ()
+        return {name: Graph(model.graph(name), keys) for name, keys in fitting}
+    except ModelError:
+        return {}
+
+
+@dataclass(frozen=True)
+class Publisher:
+    folder: Path
+    weights: Weights
+    encoder: EncoderRecord
+    vocabulary: Vocabulary
+    data: tuple[DataRecord, ...]
+    validation_images: int
+    graphs: dict[str, Graph]
+
+    def __call__(self, run: Run, best: Tensors) -> None:
+        # A model owes its credit to all that it has learned from.
+        inherited = [it for it in (run.origin.data if run.origin else ()) if it not in self.data]
+        manifest = Manifest(
+            cutline_version=VERSION,
+            recipe=run.recipe,
+            encoder=self.encoder,
+            decoder_parameters=self.weights.decoder._counted_parameters(),
+            data=(*self.data, *inherited),
+            training=TrainingRecord(
+                command=_command(run, [record.name for record in self.data]),
+                best_epoch=run.best_epoch,
+                validation_images=self.validation_images,
+                epochs=tuple(run.epochs),
+            ),
+            scores=run.epochs[run.best_epoch - 1].scores,
+            graphs={name: graph.weights for name, graph in self.graphs.items()},
+            confidence=run.confidence.kind if run.confidence else None,
+        )
+        weights = self.weights.apart(best)
+        write_model(self.folder, manifest, self.vocabulary, *weights, self.graphs, run.confidence)
+
+
+def _command(run: Run, corpora: Sequence[str]) -> str:
+    """The command that makes this run, naming the data without saying where the user keeps it."""
+    words = ["cutline", "train", *corpora, "--out", "MODEL", "--recipe", run.recipe_name]
+    words += ["--from", run.origin.name] if run.origin else []
+    plain = load_recipe(run.recipe_name).flat()
+    for key, value in run.recipe.flat().items():
+        is_brought = run.origin is not None and is_fixed_by_weights(key) and key != "decoder.kind"
+        if value != plain.get(key) and not is_brought:
+            words += ["--set", f"{key}={value}"]
+    return shlex.join(words)
+
+
+def as_shipped(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """A copy of a decoder's weights, in half precision."""
+    return {
+        key: it.to("cpu", torch.float16 if is_weight(it) else it.dtype, copy=True).contiguous()
+        for key, it in weights.items()
+    }
+
+
+def write_model(
+    folder: Path,
+    manifest: Manifest,
+    vocabulary: Vocabulary,
+    decoder: Mapping[str, Tensor],
+    encoder: Mapping[str, Tensor],
+    graphs: Mapping[str, Graph],
+    confidence: Confidence | None,
+) -> None:
+    files = {name: graph.content for name, graph in graphs.items()}
+    files |= {
+        VOCABULARY_FILE: vocabulary.to_json().encode(),
+        DECODER_FILE: save(as_shipped(decoder)),
+    }
+    if confidence is not None:
+        files[CONFIDENCE_FILE] = confidence.to_json()
+    if manifest.encoder.inside:
+        # In full precision: fine-tuning's changes are smaller than half precision's steps.
+        content = save({key: it.cpu().contiguous().clone() for key, it in encoder.items()})
+        record = manifest.encoder.model_copy(update={"sha256": hashlib.sha256(content).hexdigest()})
+        manifest, files[ENCODER_FILE] = manifest.model_copy(update={"encoder": record}), content
+    write_sealed(folder, manifest, files)
+    if not (card := folder / CARD_FILE).exists() or is_unedited(card.read_bytes()):
+        write_whole(card, model_card(manifest, vocabulary))
