@@ -21,7 +21,7 @@ from serving import cutline_server
 
 from cutline import recipe
 from cutline.cli import app
-from cutline.runtime import folder
+from cutline.model import folder
 from cutline.training import publisher
 
 ROOT = Path(__file__).parents[1]

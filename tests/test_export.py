@@ -36,7 +36,7 @@ def test_an_export_needs_neither_its_encoder_nor_a_cache(run, model, photos, mon
 
 
 def test_a_client_written_from_the_docs_alone_gets_the_caption(exported, photos):
-    docs = (Path(__file__).parents[2] / "docs" / "clients.md").read_text(encoding="utf-8")
+    docs = (Path(__file__).parents[1] / "docs" / "clients.md").read_text(encoding="utf-8")
     (code,) = re.findall(r"```python\n(.*?)```", docs, re.S)
     assert "cutline" not in code
     exec(code, client := {})
@@ -126,7 +126,7 @@ def test_the_default_model_in_int8_is_at_most_30_megabytes_and_sees_the_cat(tmp_
     with skipping_without_the_hub():
         export = cutline.export_model("default", tmp_path, int8=True)
     assert export.bytes == sum(path.stat().st_size for path in tmp_path.iterdir()) <= 30e6
-    with Image.open(Path(__file__).parents[2] / "examples" / "cat.jpg") as cat:
+    with Image.open(Path(__file__).parents[1] / "examples" / "cat.jpg") as cat:
         assert "cat" in cutline.Captioner.load(export).caption(cat).text.split()
     assert "couldn't be checked" not in (tmp_path / "mobile.txt").read_text()
     assert all(sys.prefix.encode() not in path.read_bytes() for path in tmp_path.iterdir())

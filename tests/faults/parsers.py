@@ -236,7 +236,7 @@ def _pths():
 
 @parser(lambda: [*_pths(), b"\x012 2\ndog 1 -2e3\nCat .5 0\n", b"\1dog 1 2\n. . . 3 4\n"])
 def weights_and_vectors(content, folder):
-    from cutline.networks.backbones.backbone import read_tensors
+    from cutline.networks.backbones import read_tensors
     from cutline.training.vectors import read_vectors
 
     readers = (read_tensors, lambda path: read_vectors(path, {"dog", "cat"}, ignore))

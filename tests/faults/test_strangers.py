@@ -15,7 +15,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import cutline
-from cutline.networks.backbones.backbone import read_tensors
+from cutline.networks.backbones import read_tensors
 
 GRAPHS = ("encoder.onnx", "start.onnx", "step.onnx")
 FILES = ("vocabulary.json", "confidence.json", "decoder.safetensors", *GRAPHS)

@@ -1,11 +1,12 @@
 import json
+from pkgutil import resolve_name
 
 import pytest
 import torch
 
 import cutline
+from cutline.model.decoders import DECODERS
 from cutline.model.encoder_files import encoder_size
-from cutline.networks.decoder import _DECODERS
 from cutline.recipe import built_in_recipes, load_recipe
 
 
@@ -15,7 +16,9 @@ def counts(recipe, words, settings):
     decoder = load_recipe(recipe).updated(settings).decoder
     _, channels, embedding = encoder_size(load_recipe(recipe).encoder)
     with torch.device("meta"):
-        network = _DECODERS[decoder.kind](decoder, facts["symbols"], channels, embedding)
+        network = resolve_name(DECODERS[decoder.kind].network)(
+            decoder, facts["symbols"], channels, embedding
+        )
     return facts["decoder_parameters"], network._counted_parameters()
 
 

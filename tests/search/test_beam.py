@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from vocabularies import vocabulary_of
 
+from cutline.search import State
 from cutline.search.beam import ensemble, search
 from cutline.search.plan import Plan
 from cutline.search.rules import Spelling
-from cutline.search.state import State
 from cutline.text.words import UNKNOWN
 
 WORDS = ["a", "b", "ab", "ca"]

@@ -1,6 +1,7 @@
 """Each objective's packed, split pass against its definition, taken one step at a time."""
 
 from collections import Counter
+from pkgutil import resolve_name
 
 import numpy as np
 import pytest
@@ -10,7 +11,8 @@ from pycocoevalcap.cider.cider import Cider
 from vocabularies import vocabulary_of
 
 from cutline.corpus.examples import Example
-from cutline.networks.decoder import _DECODERS, Decoder, search_with
+from cutline.model.decoders import DECODERS
+from cutline.networks.decoder import Decoder, search_with
 from cutline.recipe import DecoderSettings, Recipe, TrainSettings
 from cutline.search.plan import Plan
 from cutline.search.rules import Spelling
@@ -25,7 +27,9 @@ CPU = Hardware(torch.device("cpu"), "float32")
 def small(symbols, kind="comic", **others):
     torch.manual_seed(0)
     sizes = {"hidden": 7, "embedding": 5, "attention": 12, "heads": 3, "dropout": 0.0}
-    network = _DECODERS[kind](DecoderSettings(**sizes, **others), symbols, 6, 4).double()
+    network = resolve_name(DECODERS[kind].network)(
+        DecoderSettings(**sizes, **others), symbols, 6, 4
+    ).double()
     for parameter in network.parameters():
         torch.nn.init.normal_(parameter, std=0.5)
     return network, torch.randn(3, 9, 6).double(), torch.randn(3, 4).double()

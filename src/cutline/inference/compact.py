@@ -20,10 +20,10 @@ from cutline.machine import usable_cores
 from cutline.model.decoders import DECODERS
 from cutline.model.folder import ModelFolder
 from cutline.options import SearchOptions, Speed
+from cutline.search import State, Step
 from cutline.search.beam import Hypothesis, ensemble, search
 from cutline.search.plan import Plan
 from cutline.search.rules import Spelling
-from cutline.search.state import State, Step
 from cutline.search.word_details import Word, retrace
 
 _SEARCH_BATCH = 16

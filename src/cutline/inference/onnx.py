@@ -13,7 +13,7 @@ from safetensors import SafetensorError, safe_open
 
 from cutline.errors import CutlineError, ModelError, cause_of
 from cutline.model.folder import DECODER_FILE, START_GRAPH, STEP_GRAPH, ModelFolder
-from cutline.search.state import Indices, Scores, State
+from cutline.search import Indices, Scores, State
 
 Array = NDArray[Any]
 Session = Any

@@ -20,7 +20,7 @@ from cutline.networks.decoder import Captions, Decoder
 from cutline.networks.fast.lstm_passes import comic_pass
 from cutline.networks.layers import Dropout, lstm, output_layer
 from cutline.recipe import DecoderSettings
-from cutline.search.state import State
+from cutline.search import State
 
 _FIRST_TEMPERATURE = 5.0
 

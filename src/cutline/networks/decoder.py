@@ -15,13 +15,13 @@ from cutline.errors import ModelError, RecipeError, cause_of
 from cutline.model.decoders import DECODERS
 from cutline.model.folder import DECODER_FILE, ModelFolder
 from cutline.model.manifest import EncoderRecord
-from cutline.networks.backbones.backbone import read_tensors
+from cutline.networks.backbones import read_tensors
 from cutline.networks.layers import GridPool
 from cutline.recipe import Recipe
+from cutline.search import Indices, Scores, State, Step
 from cutline.search.beam import Hypothesis, search
 from cutline.search.plan import Plan
 from cutline.search.rules import Spelling
-from cutline.search.state import Indices, Scores, State, Step
 
 
 @dataclass(frozen=True, kw_only=True)

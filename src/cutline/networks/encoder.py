@@ -16,7 +16,7 @@ from cutline.files import cache_root, sha256_of
 from cutline.model.encoder_files import WEIGHTS_FILE, EncoderSource, weights_of
 from cutline.model.encoders import DEFAULT_ENCODER, family_of, known_encoder
 from cutline.model.manifest import EncoderRecord, Preprocessing
-from cutline.networks.backbones.backbone import Backbone, read_tensors
+from cutline.networks.backbones import Backbone, read_tensors
 from cutline.networks.backbones.timm_model import timm_config, timm_hub_name
 from cutline.networks.layers import GridPool
 from cutline.recipe import SHARED_GRID, EncoderSettings

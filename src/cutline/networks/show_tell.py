@@ -15,7 +15,7 @@ from cutline.networks.decoder import Captions, Decoder
 from cutline.networks.fast.lstm_passes import show_attend_tell_pass, show_tell_pass
 from cutline.networks.layers import Dropout, lstm, output_layer
 from cutline.recipe import DecoderSettings
-from cutline.search.state import State
+from cutline.search import State
 
 _EMBEDDING_RANGE = 0.1
 

@@ -13,7 +13,7 @@ from cutline.model.folder import ModelFolder
 from cutline.networks.decoder import pool_for, stepper, trained_decoder
 from cutline.networks.encoder import reload_encoder
 from cutline.options import Speed
-from cutline.search.state import State
+from cutline.search import State
 
 
 def torch_engine(

@@ -23,7 +23,7 @@ from cutline.model.folder import ENCODER_GRAPH, FILLED_LATER, START_GRAPH, STEP_
 from cutline.networks.decoder import Decoder
 from cutline.networks.encoder import Encoder
 from cutline.networks.layers import GridPool
-from cutline.search.state import State
+from cutline.search import State
 
 # Both are read by every ONNX Runtime that we support.
 _OPSET = 18

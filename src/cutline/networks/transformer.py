@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from cutline.networks.decoder import Captions, Decoder
 from cutline.networks.layers import Dropout, output_layer
 from cutline.recipe import DecoderSettings
-from cutline.search.state import State
+from cutline.search import State
 
 _FIRST_DEVIATION = 0.02
 _LONGEST_WAVE = 1000

@@ -7,9 +7,9 @@ from itertools import chain, islice
 import numpy as np
 
 from cutline.errors import NotNumbersError
+from cutline.search import Indices, Scores, State, Step
 from cutline.search.plan import Plan
 from cutline.search.rules import BEGINNING, BETWEEN_WORDS, ENDED, Spelled, Spelling, allowed
-from cutline.search.state import Indices, Scores, State, Step
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from cutline.search import Indices
 from cutline.search.plan import Plan
-from cutline.search.state import Indices
 from cutline.text.vocabulary import Vocabulary
 from cutline.text.words import UNKNOWN, can_begin
 

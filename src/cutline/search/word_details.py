@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cutline.search.state import Scores, State, Step
+from cutline.search import Scores, State, Step
 from cutline.text.radix import Code
 from cutline.text.vocabulary import Vocabulary
 from cutline.text.words import UNKNOWN

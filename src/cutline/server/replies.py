@@ -29,8 +29,12 @@ class Alternative(BaseModel):
 class Captioned(BaseModel):
     file_name: str | None = None
     text: str
-    score: float = Field(description="The natural logarithm of the caption's probability.")
-    confidence: float = Field(description="From 0 to 1. Under 0.1, the caption is a guess.")
+    score: float | None = Field(
+        None, description="The natural logarithm of the caption's probability."
+    )
+    confidence: float | None = Field(
+        None, description="From 0 to 1. Under 0.1, the caption is a guess."
+    )
     alternatives: list[Alternative] | None = None
     words: list[CaptionWord] | None = None
 

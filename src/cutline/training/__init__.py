@@ -13,7 +13,6 @@ from cutline.model.folder import ModelFolder
 from cutline.options import ReadOptions
 from cutline.recipe import load_recipe
 from cutline.report.pages import checked_page
-from cutline.training.request import Request
 
 
 @dataclass(frozen=True)
@@ -62,6 +61,7 @@ def train(
         raise DataError("there is nothing to train on: give a folder or a caption file")
     corpora = [read_corpus(source, reading) for source in sources]
 
+    from cutline.training.request import Request
     from cutline.training.run import run_training
 
     listener = on_event if on_event and is_leader() else ignore

@@ -1,4 +1,4 @@
-"""A run's checkpoint: one safetensors file that holds all that `--resume` needs.
+"""A run's folder, and its checkpoint: one safetensors file with all that `--resume` needs.
 
 The order of the data and the dropout follow from the seed and the position, so neither is stored.
 """
@@ -25,9 +25,9 @@ from cutline.model.manifest import MANIFEST_FILE, DataRecord, EncoderRecord, Epo
 from cutline.networks.encoder import digest_of
 from cutline.recipe import STAGES, Recipe, built_in_recipes
 from cutline.text.vocabulary import Vocabulary
-from cutline.training.logs import BOARD_FOLDER, LOG_FILE
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
+LOG_FILE, BOARD_FOLDER = "metrics.jsonl", "tensorboard"
 RUN_FORMAT = 1
 _RUN_KEY, _CHECKSUM_KEY = "cutline-run", "sha256"
 _PREFIXES = ("decoder/", "best/", "optimiser/")

@@ -10,9 +10,8 @@ from typing import Any, BinaryIO
 from cutline.errors import missing_extra
 from cutline.files import naming
 from cutline.recipe import Recipe
-from cutline.training.checkpoint import Run
+from cutline.training.checkpoint import BOARD_FOLDER, LOG_FILE, Run
 
-LOG_FILE, BOARD_FOLDER = "metrics.jsonl", "tensorboard"
 LOG_FORMAT = 1
 
 

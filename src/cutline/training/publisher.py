@@ -1,12 +1,13 @@
-"""Turning a run's best weights into its model folder."""
+"""Turning a run's best weights into its model folder, with its graphs and its card."""
 
 import hashlib
+import re
 import shlex
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
 from safetensors.torch import save
 from torch import Tensor
 
@@ -15,7 +16,7 @@ from cutline.errors import ModelError, cause_of
 from cutline.events import Listener, Notice
 from cutline.files import write_whole
 from cutline.inference.confidence import Confidence
-from cutline.model.card import is_unedited, model_card
+from cutline.metrics import LABELS
 from cutline.model.folder import (
     CARD_FILE,
     CONFIDENCE_FILE,
@@ -29,12 +30,14 @@ from cutline.model.seal import write_sealed
 from cutline.networks.decoder import Decoder
 from cutline.networks.encoder import Encoder
 from cutline.networks.layers import GridPool
-from cutline.networks.tracing import Graph, export_graphs, is_weight
+from cutline.networks.tracing import Graph, export_graphs
 from cutline.recipe import load_recipe
 from cutline.text.vocabulary import Vocabulary
 from cutline.training.checkpoint import Run
 from cutline.training.request import is_fixed_by_weights
-from cutline.training.weights import Tensors, Weights
+from cutline.training.weights import Tensors, Weights, as_shipped
+
+_SIGNATURE = "<!-- Training rewrites this card until you edit it. "
 
 
 def try_export(
@@ -108,14 +111,6 @@ def _command(run: Run, corpora: Sequence[str]) -> str:
     return shlex.join(words)
 
 
-def as_shipped(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """A copy of a decoder's weights, in half precision."""
-    return {
-        key: it.to("cpu", torch.float16 if is_weight(it) else it.dtype, copy=True).contiguous()
-        for key, it in weights.items()
-    }
-
-
 def write_model(
     folder: Path,
     manifest: Manifest,
@@ -140,3 +135,61 @@ def write_model(
     write_sealed(folder, manifest, files)
     if not (card := folder / CARD_FILE).exists() or is_unedited(card.read_bytes()):
         write_whole(card, model_card(manifest, vocabulary))
+
+
+def model_card(manifest: Manifest, vocabulary: Vocabulary) -> str:
+    training, size = manifest.training, manifest.encoder.preprocessing.size
+    crop = manifest.encoder.preprocessing.crop
+    lines = [
+        "---", "pipeline_tag: image-to-text", "library_name: cutline", "---",
+        "# A cutline captioning model", "",
+        f"A {_literal(manifest.recipe.decoder.kind)} decoder of {manifest.decoder_parameters:,} "
+        f"parameters that knows {len(vocabulary.codes) - 1:,} words, over the encoder "
+        f"{_literal(manifest.encoder.name)}. It squashes every picture to {size} × {size}"
+        + (f", and sees the middle {crop} × {crop}." if crop else "."),
+        "", "Use it with `cutline caption PICTURES --model FOLDER`.",
+        "", "## Data", "",
+    ]  # fmt: skip
+    for data in manifest.data:
+        lines.append(
+            f"- {_literal(data.name)}: {data.images:,} training pictures, {data.captions:,} "
+            f"captions. {data.credit}".rstrip()
+        )
+    lines += ["", "## Scores", ""]
+    if manifest.scores:
+        lines += [
+            f"Epoch {training.best_epoch} of {len(training.epochs)}, on "
+            f"{training.validation_images:,} validation pictures, with beam "
+            f"{manifest.recipe.search.beam}. They chose the epoch, so expect a little less on "
+            "others.",
+            "",
+            "| " + " | ".join(LABELS[name] for name in manifest.scores) + " |",
+            "|" + "---|" * len(manifest.scores),
+            "| " + " | ".join(f"{value:.1f}" for value in manifest.scores.values()) + " |",
+        ]
+    else:
+        lines.append("None: there were too few validation pictures.")
+    lines += [
+        "", "## Training", "", f"    {' '.join(training.command.splitlines())}",
+        "", "## Limits", "",
+        "It describes every picture in the words of its training captions, and repeats their "
+        "biases. Its confidence falls for pictures that are unlike those that it learned from"
+        + ("." if manifest.confidence == "calibrated" else ", but is uncalibrated."),
+    ]  # fmt: skip
+    return _signed("\n".join(lines) + "\n\n")
+
+
+def is_unedited(card: bytes) -> bool:
+    text = card.decode("utf-8", "replace")
+    return text == _signed(text.rpartition(_SIGNATURE)[0])
+
+
+def _signed(text: str) -> str:
+    return f"{text}{_SIGNATURE}{zlib.crc32(text.encode()):08x} -->\n"
+
+
+def _literal(text: str) -> str:
+    """A code span, so that a name holding Markdown or HTML stays text."""
+    text = " ".join(text.split())
+    longest = max((len(run) for run in re.findall("`+", text)), default=0)
+    return f"{'`' * (longest + 1)} {text} {'`' * (longest + 1)}" if longest else f"`{text}`"

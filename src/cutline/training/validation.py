@@ -4,25 +4,34 @@ import base64
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from itertools import chain
 
 import numpy as np
+import torch
 
+from cutline.corpus.examples import Corpus, Example, warn_of
+from cutline.corpus.pictures import check_pictures
 from cutline.events import Listener, Progress
 from cutline.inference.confidence import Confidence, evidence, unit_rows
 from cutline.inference.onnx import Array
 from cutline.metrics.references import References
 from cutline.metrics.statistics import corpus_scores
 from cutline.metrics.tokenisers import TOKENISERS, fitting_tokeniser
-from cutline.networks.decoder import Decoder, search_with
+from cutline.model.folder import ModelFolder
+from cutline.networks.decoder import Decoder, pool_for, search_with, trained_decoder
+from cutline.networks.encoder import reload_encoder
+from cutline.networks.torch_engine import device_named
+from cutline.options import SearchOptions
 from cutline.recipe import Recipe
 from cutline.search.beam import Hypothesis
 from cutline.search.plan import Plan
 from cutline.search.rules import Spelling
 from cutline.training.data import Keyed
 from cutline.training.distributed import Group
-from cutline.training.features import Features
+from cutline.training.feature_cache import FeatureCache
+from cutline.training.features import Encoding, Features, frozen_precision
+from cutline.training.hardware import Hardware, within_usable_cores
 
 FEWEST_TO_CALIBRATE = 100
 
@@ -167,3 +176,45 @@ def _means(units: Array) -> Array:
         np.add.at(sums, (units @ means.T).argmax(axis=1), units)
         means = unit_rows(sums)
     return means
+
+
+class CachedCaptioner:
+    """It imports the decoder's class that the model names: the caller must have trained it."""
+
+    def __init__(self, model: ModelFolder, device: str) -> None:
+        self._recipe, record = model.manifest.recipe, model.manifest.encoder
+        self._hardware = Hardware.detect(self._recipe.train.precision, device_named(device))
+        with torch.random.fork_rng(devices=[]):
+            self._encoder = reload_encoder(self._recipe.encoder, record, model.path)
+            self._decoder = trained_decoder(model).to(self._hardware.device)
+        self._spelling = Spelling(model.vocabulary)
+        self.precision = frozen_precision(self._encoder, self._recipe.train, self._hardware)
+
+    @within_usable_cores()
+    def caption(
+        self,
+        corpus: Corpus,
+        split: str,
+        beam: int | None,
+        search: SearchOptions,
+        listener: Listener,
+    ) -> tuple[tuple[Example, ...], list[str]]:
+        """The split's examples whose pictures open, and their captions."""
+        record, hardware = self._encoder.record, self._hardware
+        cache = FeatureCache(record, self.precision)
+        part = replace(corpus, examples=tuple(corpus.split(split)), problems=())
+        part, keys = check_pictures(part, listener, known_good=cache)
+        warn_of(part.problems, listener)
+        encoding = Encoding(dict(zip(keys, part.examples, strict=True)), self._encoder, hardware)
+        pool = pool_for(self._recipe, record)
+        features = Features(encoding, cache, pool, "none", hardware, Group())
+        features.freeze(record.sha256, [], keys, listener)
+        spelling, plan = self._spelling, self._plan(beam, search)
+        found = best_hypotheses(keys, self._decoder, features, spelling, plan, "Testing", listener)
+        return part.examples, [spelling.vocabulary.decode(it.symbols) for it in found]
+
+    def signature(self, beam: int | None, search: SearchOptions) -> str:
+        return f"{self._plan(beam, search).signature()}|features:{self.precision}"
+
+    def _plan(self, beam: int | None, search: SearchOptions) -> Plan:
+        return Plan.settle(self._recipe, self._spelling.vocabulary, beam, search)

@@ -14,7 +14,7 @@ from torch import nn
 from cutline.errors import RecipeError, cause_of
 from cutline.events import Listener, Progress
 from cutline.hub import is_hub_name
-from cutline.networks.backbones.backbone import quiet_transformers
+from cutline.networks.backbones import quiet_transformers
 from cutline.networks.decoder import Decoder
 from cutline.text.vocabulary import Vocabulary
 

@@ -8,14 +8,14 @@ from torch import Tensor, nn
 
 from cutline.errors import ModelError, RecipeError
 from cutline.model.folder import DECODER_FILE, ModelFolder
-from cutline.networks.backbones.backbone import read_tensors
+from cutline.networks.backbones import read_tensors
 from cutline.networks.decoder import Decoder
 from cutline.networks.encoder import Encoder, digest_of
 from cutline.networks.layers import GridPool
+from cutline.networks.tracing import is_weight
 from cutline.recipe import Recipe
 from cutline.training.checkpoint import Origin
 from cutline.training.optimisers import ENCODER_PREFIX
-from cutline.training.publisher import as_shipped
 
 Tensors = dict[str, Tensor]
 
@@ -121,3 +121,11 @@ def start_from(model: ModelFolder, decoder: Decoder, symbols: int) -> None:
         tensor.narrow(axis, 0, known).copy_(old)
         # A new symbol starts out as an average one, so that it upsets no known caption.
         tensor.narrow(axis, known, symbols - known).add_(old.float().mean(axis, keepdim=True))
+
+
+def as_shipped(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """A copy of a decoder's weights, in half precision."""
+    return {
+        key: it.to("cpu", torch.float16 if is_weight(it) else it.dtype, copy=True).contiguous()
+        for key, it in weights.items()
+    }

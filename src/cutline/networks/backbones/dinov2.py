@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from cutline.errors import ModelError, RecipeError, cause_of
 from cutline.model.manifest import EARLY_GAIN
-from cutline.networks.backbones.backbone import Backbone, quiet_transformers
+from cutline.networks.backbones import Backbone, quiet_transformers
 from cutline.recipe import EncoderSettings
 
 # Other keys can make `transformers` fetch kernels or import a quantiser.

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from torch import Tensor, nn
 
-from cutline.networks.backbones.backbone import Backbone
+from cutline.networks.backbones import Backbone
 from cutline.recipe import EncoderSettings
 
 _MIXED_4F = "inception4e"

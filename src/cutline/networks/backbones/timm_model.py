@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from cutline.errors import RecipeError, cause_of
-from cutline.networks.backbones.backbone import Backbone
+from cutline.networks.backbones import Backbone
 from cutline.recipe import EncoderSettings
 
 

@@ -1,6 +1,6 @@
 """The compiled attention behind autograd, for one pass over one batch.
 
-As in `unrolled`, the steps add their gradients for the keys, values and vectors into one buffer
+The steps add their gradients for the keys, values and vectors into one buffer
 each, which autograd is handed after the last of them.
 """
 
