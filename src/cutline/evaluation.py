@@ -117,9 +117,6 @@ def _usual_split(corpus: Corpus, listener: Listener) -> str:
     sizes = corpus.split_sizes()
     if not corpus.own_split and "test" in sizes:
         held_out = f"the {sizes['test']:,} pictures that training holds out as test"
-        listener(
-            Notice(
-                f"{corpus.name} has no split of its own: scoring {held_out}; --split all takes all"
-            )
-        )
+        told = f"{corpus.name} has no split of its own: scoring {held_out}; --split all takes all"
+        listener(Notice(told))
     return next(iter(sizes)) if len(sizes) == 1 else "test"

@@ -1,32 +1,72 @@
-"""Captioning a collection into rows or sidecars, so that a stopped job can continue."""
+"""The captioning job: a collection into rows or sidecars, so that a stopped job can continue."""
 
 import errno
+import hashlib
+import json
 import os
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
+from cutline.collection import Collection, Shard
 from cutline.corpus.examples import Corpus, ImageId
 from cutline.corpus.names import Matcher, coco_id
-from cutline.errors import CutlineError, DataError, explained
+from cutline.errors import CutlineError, DataError, explained, printable
+from cutline.events import Listener, Notice, Progress
+from cutline.files import cache_folder
 from cutline.inference.captioner import Captioner
 from cutline.inference.engine import Caption, Source
+from cutline.options import SearchOptions
 from cutline.text.words import as_sentence
-from cutline.writers.journal import Journal
-from cutline.writers.rows import Row
-from cutline.writers.sidecars import Sidecars, replace_sidecar
+from cutline.writers.journal import Journal, journal_at
+from cutline.writers.output import check_output, is_stream, write_output
+from cutline.writers.rows import ROW_FORMATS, Row, csv_lines
+from cutline.writers.sidecars import Existing, Sidecars, TextSidecars, replace_sidecar
+from cutline.writers.xmp import Naming, XmpSidecars
+
+# A sidecar job has no one output for its journal to lie beside, so the journal is named by a hash
+# of this. Any change to it would orphan stopped jobs: a new option belongs in `Job._identity`.
+_SIDECAR_JOB = (
+    "CaptionRequest(paths={paths!r}, models={models!r}, beam={beam}, search=SearchOptions("
+    "length_penalty={search.length_penalty}, no_repeat={search.no_repeat}, n_best={search.n_best}, "
+    "opening={search.opening!r}, sample={search.sample}, temperature={search.temperature}, "
+    "seed={search.seed}), result_format={result_format!r}, output=None, prefix={prefix!r}, "
+    "existing={existing!r}, refresh={refresh}, xmp_name={xmp_name!r}, ids=None, "
+    "shard=Shard(number={shard.number}, of={shard.of}), dry_run=False)"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """The flags of `cutline caption`, which are known to go together."""
+
+    paths: list[str]
+    models: list[str]
+    beam: int | None
+    search: SearchOptions
+    sentences: bool
+    min_confidence: float | None
+    result_format: str
+    output: Path | None
+    prefix: str
+    existing: Existing
+    refresh: bool
+    xmp_name: Naming
+    ids: Path | None
+    shard: Shard
+    dry_run: bool
+
+    @property
+    def gives_rows_back(self) -> bool:
+        return self.result_format in ROW_FORMATS and self.output is None
 
 
 @dataclass
-class Job:
-    captioner: Captioner
-    prefix: str
-    sentences: bool
-    min_confidence: float
-    on_unsure: Callable[[Caption], None]
-    on_error: Callable[[CutlineError], None]
-    on_picture: Callable[[], None]
-    """Called for each picture that is dealt with, whichever way."""
+class Tally:
+    listed: int = 0
+    """By a dry run."""
     captioned: int = 0
     continued: int = 0
     """Captioned by an earlier run of this job."""
@@ -34,62 +74,196 @@ class Job:
     """Left alone, because they have text already."""
     unsure: int = 0
     """Left without a caption, for its low confidence."""
-    _targets: set[str] = field(default_factory=set)
+    other_files: int = 0
+    failed: int = 0
 
-    def rows(self, pictures: Iterable[str]) -> Iterator[Row]:
-        for caption in self.captioner._results(Source(path, path) for path in pictures):
+    @property
+    def done(self) -> int:
+        return self.listed + self.captioned + self.continued + self.kept + self.unsure
+
+
+class Job:
+    def __init__(
+        self,
+        request: Request,
+        captioner: Captioner,
+        listener: Listener,
+        on_error: Callable[[CutlineError], None],
+    ) -> None:
+        self._request, self._captioner = request, captioner
+        self._listener, self._on_error = listener, on_error
+        self._seen = self._total = 0
+        self._ids: dict[str, ImageId] = {}
+        self.tally = Tally()
+
+    def run(self, sources: Iterable[str]) -> Iterator[str]:
+        """Do the work. It yields the text that has no file to go to, as soon as that is made.
+
+        `sources` are the request's paths, with the names of a piped list in place of `-`.
+        """
+        request = self._request
+        self._check_output()
+        collection = Collection(sources, request.shard, self._fail)
+        pictures: Iterable[str] = collection
+        if request.result_format == "coco":
+            from cutline.corpus.reader import read_corpus
+
+            references = read_corpus(request.ids, pictures=False) if request.ids else None
+            pictures = self._ids = coco_ids(pictures, references, self._fail)
+        is_piped = "-" in request.paths and not request.output  # It is captioned as it comes.
+        if not is_piped:
+            pictures = list(pictures)
+            self._total = len(pictures)
+        if is_piped or pictures or (collection.pictures and not self.tally.failed):
+            yield from self._deliver(pictures)
+        others = self.tally.other_files = collection.other_files
+        if not collection.pictures and not self.tally.failed:
+            passed = f" among {others:,} other files" if others else ""
+            raise CutlineError(f"{', '.join(request.paths)}: found no pictures{passed}")
+
+    def _deliver(self, pictures: Iterable[str]) -> Iterator[str]:
+        request = self._request
+        if request.dry_run:
+            yield from self._listing(pictures)
+        elif request.result_format not in ROW_FORMATS:
+            self._write_sidecars(pictures)
+        elif request.output is None:
+            yield from self._rendered(self._rows(pictures))
+        elif is_stream(request.output):
+            write_output(request.output, self._rendered(self._rows(pictures)))
+        else:
+            self._write_file(list(pictures), request.output)
+
+    def _listing(self, pictures: Iterable[str]) -> Iterator[str]:
+        sidecars = None if self._request.result_format in ROW_FORMATS else self._sidecars()
+        for path in self._wanting(pictures, sidecars) if sidecars else pictures:
+            target = f"\t{printable(str(sidecars.path_for(Path(path))))}" if sidecars else ""
+            yield f"{printable(path)}{target}\n"
+            self.tally.listed += 1
+
+    def _rows(self, pictures: Iterable[str]) -> Iterator[Row]:
+        for caption in self._captioner._results(Source(path, path) for path in pictures):
             if not isinstance(caption, Caption):
-                self._failed(caption)
+                self._fail(caption)
+                self._advance()
                 continue
-            self.on_picture()
-            if (confidence := round(caption.confidence, 3)) < self.min_confidence:
-                self.unsure += 1
-                self.on_unsure(caption)
-                continue
-            self.captioned += 1
-            others = tuple((self._text(it), it.score) for it in caption.alternatives)
+            self._advance()
             name = str(caption.file_name)
-            yield Row(name, self._text(caption), caption.score, None, others, confidence)
+            confidence = None if caption.confidence is None else round(caption.confidence, 3)
+            if confidence is not None and confidence < (self._request.min_confidence or 0):
+                self.tally.unsure += 1
+                cause = f"its confidence is {confidence:.3f}"
+                self._listener(Notice(f"{name}: left uncaptioned: {cause}"))
+                continue
+            self.tally.captioned += 1
+            others = tuple((self._text(it), it.score) for it in caption.alternatives)
+            text = self._text(caption)
+            yield Row(name, text, caption.score, confidence=confidence, alternatives=others)
 
-    def journalled_rows(self, pictures: list[str], journal: Journal) -> Iterator[Row]:
-        """All the work is done before this returns; the rows are then read back, in order."""
-        for row in self.rows(self._unfinished(pictures, journal)):
-            journal.note(row)
-        return filter(None, map(journal.noted, pictures))
+    def _text(self, caption: Caption) -> str:
+        text, prefix = caption.text, self._request.prefix
+        return as_sentence(text, prefix) if self._request.sentences else prefix + text
 
-    def write_sidecars(self, pictures: Iterable[str], sidecars: Sidecars, journal: Journal) -> None:
-        writable = self._in_writable_folders(self.wanting(pictures, sidecars))
-        for row in self.rows(self._unfinished(writable, journal)):
-            picture = Path(row.file_name)
-            try:
-                # A person may have written one in the meantime.
-                if sidecars.wants(picture) and (
-                    content := sidecars.with_caption(picture, row.text)
-                ):
-                    replace_sidecar(sidecars.path_for(picture), content, journal.name)
-            except (OSError, DataError) as error:
-                if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
-                    raise  # So would every other picture's.
-                self.captioned -= 1
-                self.on_error(_as_ours(error, picture))
+    def _identity(self) -> dict[str, object]:
+        """All that a row depends on. Options at their defaults stay out, as in older journals."""
+        request = self._request
+        options = {"sentences": request.sentences, "min_confidence": request.min_confidence}
+        asked = {name: value for name, value in options.items() if value}
+        return {**self._captioner._engine.identity(), "prefix": request.prefix, **asked}
+
+    def _unfinished(self, pictures: Iterable[str], journal: Journal) -> Iterator[str]:
+        for path in pictures:
+            if not journal.is_current(path):
+                journal.begin(path)
+                yield path
             else:
-                journal.note(row)
+                self.tally.continued += 1
+                self._advance()
 
-    def wanting(self, pictures: Iterable[str], sidecars: Sidecars) -> Iterator[str]:
+    def _fail(self, error: CutlineError) -> None:
+        self.tally.failed += 1
+        self._on_error(error)
+
+    def _advance(self) -> None:
+        """For each picture that is dealt with, whichever way."""
+        self._seen += 1
+        self._listener(Progress("Captioning", self._seen, self._total, "pictures"))
+
+    def _check_output(self) -> None:
+        request = self._request
+        if request.output is not None:
+            remedy = "--existing overwrite replaces it"
+            check_output(request.output, [request.ids], request.existing == "overwrite", remedy)
+
+    def _write_file(self, pictures: list[str], output: Path) -> None:
+        beside = output.with_name(f"{output.name}.partial")
+        with journal_at(beside, self._identity(), str(output)) as journal:
+            for row in self._rows(self._unfinished(pictures, journal)):
+                journal.note(row)
+            if self.tally.captioned or self.tally.continued or not self.tally.failed:
+                self._check_output()  # Again, since hours may have passed.
+                rows = filter(None, map(journal.noted, pictures))
+                write_output(output, self._rendered(rows), owner=journal.name)
+
+    def _rendered(self, rows: Iterable[Row]) -> Iterator[str]:
+        output = self._request.output
+        if self._ids:
+            rows = (row._replace(image_id=self._ids[row.file_name]) for row in rows)
+        elif output is not None and output.stem == "metadata":  # `datasets` looks from its folder.
+            rows = (row._replace(file_name=_from(output.parent, row.file_name)) for row in rows)
+        if self._request.result_format == "csv":
+            return csv_lines(rows, with_confidence=self._request.min_confidence is not None)
+        return ROW_FORMATS[self._request.result_format].render(rows)
+
+    def _sidecars(self) -> Sidecars:
+        request = self._request
+        if request.result_format == "sidecar":
+            return TextSidecars(request.existing)
+        mark = self._captioner._engine.mark()
+        return XmpSidecars(mark, request.xmp_name, request.refresh, request.existing == "overwrite")
+
+    def _write_sidecars(self, pictures: Iterable[str]) -> None:
+        request, sidecars = self._request, self._sidecars()
+        command = json.dumps([os.getcwd(), _SIDECAR_JOB.format_map(vars(request))]).encode()
+        name = f"{hashlib.sha256(command).hexdigest()[:24]}.jsonl"
+        with (
+            _folder_for_journals() as folder,
+            journal_at(Path(folder, name), self._identity(), ", ".join(request.paths)) as journal,
+        ):
+            writable = self._in_writable_folders(self._wanting(pictures, sidecars))
+            for row in self._rows(self._unfinished(writable, journal)):
+                self._write_sidecar(row, sidecars, journal)
+
+    def _write_sidecar(self, row: Row, sidecars: Sidecars, journal: Journal) -> None:
+        picture = Path(row.file_name)
+        try:
+            # A person may have written one in the meantime.
+            if sidecars.wants(picture) and (content := sidecars.with_caption(picture, row.text)):
+                replace_sidecar(sidecars.path_for(picture), content, journal.name)
+        except (OSError, DataError) as error:
+            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+                raise  # So would every other picture's.
+            self.tally.captioned -= 1
+            self._fail(_as_ours(error, picture))
+        else:
+            journal.note(row)
+
+    def _wanting(self, pictures: Iterable[str], sidecars: Sidecars) -> Iterator[str]:
         """The pictures to write sidecars for. Of two that share one, the first has it."""
+        targets: set[str] = set()
         for path in pictures:
             try:
                 target = os.path.abspath(sidecars.path_for(Path(path)))
-                wanted = target not in self._targets and sidecars.wants(Path(path))
+                wanted = target not in targets and sidecars.wants(Path(path))
             except (OSError, DataError) as error:
-                self._failed(_as_ours(error, Path(path)))
-                continue
-            if wanted:
-                self._targets.add(target)
-                yield path
+                self._fail(_as_ours(error, Path(path)))
             else:
-                self.kept += 1
-                self.on_picture()
+                if wanted:
+                    targets.add(target)
+                    yield path
+                    continue
+                self.tally.kept += 1
+            self._advance()
 
     def _in_writable_folders(self, pictures: Iterable[str]) -> Iterator[str]:
         """One error for a folder, and before any of its pictures is captioned."""
@@ -98,28 +272,26 @@ class Job:
             if (folder := os.path.dirname(path) or ".") not in is_writable:
                 is_writable[folder] = os.access(folder, os.W_OK)
                 if not is_writable[folder]:
-                    self.on_error(DataError(f"{folder}: can't write sidecars there; try --output"))
+                    self._fail(DataError(f"{folder}: can't write sidecars there; try --output"))
             if is_writable[folder]:
                 yield path
             else:
-                self.on_picture()
+                self._advance()
 
-    def _text(self, caption: Caption) -> str:
-        plain = self.prefix + caption.text
-        return as_sentence(caption.text, self.prefix) if self.sentences else plain
 
-    def _unfinished(self, pictures: Iterable[str], journal: Journal) -> Iterator[str]:
-        for path in pictures:
-            if not journal.is_current(path):
-                journal.begin(path)
-                yield path
-            else:
-                self.continued += 1
-                self.on_picture()
+def _folder_for_journals() -> AbstractContextManager[str | Path]:
+    """A cache that can't be written only means that a stopped job begins again."""
+    with suppress(OSError):
+        if os.access(folder := cache_folder("jobs"), os.W_OK):
+            return nullcontext(folder)
+    return tempfile.TemporaryDirectory()
 
-    def _failed(self, error: CutlineError) -> None:
-        self.on_error(error)
-        self.on_picture()
+
+def _from(folder: Path, path: str) -> str:
+    try:
+        return Path(os.path.relpath(path, folder)).as_posix()
+    except ValueError:  # On another drive.
+        return path
 
 
 def _as_ours(error: OSError | DataError, picture: Path) -> CutlineError:

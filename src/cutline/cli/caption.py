@@ -10,6 +10,8 @@ import typer
 from typer import Argument, Option
 
 from cutline.cli import flags
+from cutline.cli.console import NOTHING_DONE, SOME_FAILED, complain, showing_progress
+from cutline.cli.printing import show_tally
 from cutline.errors import CutlineError
 from cutline.limits import LOW_CONFIDENCE
 from cutline.options import SearchOptions, Speed
@@ -70,8 +72,9 @@ def caption(
     search: SearchOptions,
 ) -> None:
     """Caption pictures."""
-    from cutline.cli.caption_run import CaptionRequest, run_request
     from cutline.collection import Shard
+    from cutline.inference.captioner import open_captioner
+    from cutline.jobs import Job, Request
     from cutline.writers.rows import format_named_by
 
     chosen = result_format or (format_named_by(output, "text") if output else "text")
@@ -90,14 +93,21 @@ def caption(
     if min_confidence is not None and not 0 <= min_confidence <= 1:
         raise CutlineError(f"--min-confidence must be from 0 to 1, not {min_confidence}")
     is_alt_text = chosen in ("sidecar", "xmp")
-    request = CaptionRequest(
+    request = Request(
         sentences=is_alt_text if sentences is None else sentences,
         min_confidence=LOW_CONFIDENCE if min_confidence is None and is_alt_text else min_confidence,
         paths=paths, models=model or ["default"], beam=beam, search=search, result_format=chosen,
         output=output, prefix=prefix, existing=existing, refresh=refresh, xmp_name=xmp_name,
-        ids=ids, shard=Shard.parse(shard), dry_run=dry_run, speed=Speed(precision, fast, device),
+        ids=ids, shard=Shard.parse(shard), dry_run=dry_run,
     )  # fmt: skip
-    raise typer.Exit(run_request(request, _sources(paths)))
+    captioner = open_captioner(request.models, Speed(precision, fast, device), beam, search)
+    with showing_progress(bar=not (request.gives_rows_back and sys.stdout.isatty())) as listener:
+        job = Job(request, captioner, listener, lambda error: complain(str(error)))
+        for text in job.run(_sources(paths)):
+            print(text, end="", flush=True)
+    show_tally(job.tally, request)
+    if job.tally.failed:
+        raise typer.Exit(SOME_FAILED if job.tally.done else NOTHING_DONE)
 
 
 def _sources(paths: list[str]) -> Iterator[str]:

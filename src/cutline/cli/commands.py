@@ -18,12 +18,7 @@ from cutline.cli.console import (
     showing_progress,
     warn,
 )
-from cutline.cli.printing import (
-    print_json,
-    show_corpus,
-    show_model,
-    show_scores,
-)
+from cutline.cli.printing import print_json, show_corpus, show_model, show_scores
 from cutline.errors import CutlineError, printable
 from cutline.metrics import LABELS
 from cutline.options import Precision, ReadOptions, ScoreOptions, SearchOptions, Speed
@@ -213,8 +208,8 @@ def info(
     facts = info(model, recipe=recipe, words=words, settings=flags.parse_settings(settings))
     if as_json:
         print_json(facts)
-        return
-    show_model(facts)
+    else:
+        show_model(facts)
 
 
 @flags.with_option_groups

@@ -6,11 +6,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cutline.cli.console import warn
+from cutline.cli.console import say, warn
 from cutline.errors import printable
 from cutline.metrics import LABELS
 
 if TYPE_CHECKING:
+    from cutline.jobs import Request, Tally
     from cutline.metrics.scorer import ImageScore, Scores
 
 
@@ -34,6 +35,23 @@ def counted(number: int | None) -> str:
     return "uncounted" if number is None else f"{number:,}"
 
 
+def show_tally(tally: "Tally", request: "Request") -> None:
+    """Not where the rows that were printed say it all."""
+    least = request.min_confidence or 0
+    counts = {
+        "would be captioned": tally.listed,
+        "captioned": tally.captioned,
+        "done by an earlier run": tally.continued,
+        "left alone, having text already": tally.kept,
+        f"left uncaptioned, being under --min-confidence {least:g}": tally.unsure,
+        "skipped as not pictures": tally.other_files,
+        "failed": tally.failed,
+    }
+    is_news = tally.done and (tally.failed or not request.gives_rows_back)
+    if is_news or tally.other_files or tally.unsure:
+        say("; ".join(f"{count:,} {what}" for what, count in counts.items() if count))
+
+
 def show_scores(
     result: "Scores", as_json: bool, best: int, worst: int, per_image: Path | None
 ) -> None:
@@ -55,8 +73,9 @@ def show_scores(
 
 
 def _print_summary(result: "Scores") -> None:
-    header = ["", "score", "95% interval"]
-    rows = [header + ["baseline", "difference", "95% interval", "p"] * bool(result.comparison)]
+    rows = [["", "score", "95% interval"]]
+    if result.comparison:
+        rows[0] += ["baseline", "difference", "95% interval", "p"]
     for name, value in result.scores.items():
         interval = result.intervals.get(name)
         row = [
@@ -139,21 +158,10 @@ def _of_a_model(facts: dict[str, Any]) -> list[tuple[str, str]]:
 
 def show_model(facts: dict[str, Any]) -> None:
     known = facts["encoder_parameters"]
-    print_table(
-        [
-            (
-                "decoder",
-                f"{counted(facts['decoder_parameters'])} parameters, {facts['symbols']:,} symbols",
-            ),
-            ("encoder", facts["encoder"] + (f", {known:,} parameters" if known else "")),
-            *(_of_a_model(facts) if "path" in facts else []),
-        ]
-    )
+    decoder = f"{counted(facts['decoder_parameters'])} parameters, {facts['symbols']:,} symbols"
+    encoder = facts["encoder"] + (f", {known:,} parameters" if known else "")
+    of_a_model = _of_a_model(facts) if "path" in facts else []
+    print_table([("decoder", decoder), ("encoder", encoder), *of_a_model])
     print()
-    spelled = {True: "true", False: "false"}
-    print_table(
-        [
-            (key, spelled[it] if isinstance(it, bool) else str(it))
-            for key, it in facts["recipe"].items()
-        ]
-    )
+    recipe = facts["recipe"].items()
+    print_table([(key, json.dumps(it) if isinstance(it, bool) else str(it)) for key, it in recipe])

@@ -24,10 +24,10 @@ from cutline.text.words import split_words
 from cutline.writers.output import check_output, write_output
 
 _THUMBNAIL_SIDE = 280
-
+# How much the corpus's report shows,
 _RANKED_WORDS, _SAMPLES, _LONGEST, _PROBLEMS = 50, 12, 40, 500
 _MINIMUM_COUNTS = (1, 2, 3, 4, 5, 10, 20, 50)
-
+# and the evaluation's.
 _PICTURES, _WORDS = 8, 40
 
 
@@ -114,9 +114,8 @@ def write_evaluation_report(
     }
     if len(scored) > 1:
         gaps = [max(own) - min(own) for own in zip(*ciders, strict=True)]
-        sections["Where the models differ most"] = sorted(ranked, key=lambda at: -gaps[at])[
-            :_PICTURES
-        ]
+        widest = sorted(ranked, key=lambda at: -gaps[at])
+        sections["Where the models differ most"] = widest[:_PICTURES]
     shares = [_shares(text for example in examples for text in example.captions)]
     shares += [_shares(image.text for image in it.per_image) for it in scored]
     words = sorted(

@@ -43,9 +43,8 @@ def serve(
 def _bound(settings: ServerSettings) -> socket.socket:
     host, port = settings.host, settings.port
     try:
-        family, kind, protocol, _, address = socket.getaddrinfo(host, port, 0, socket.SOCK_STREAM)[
-            0
-        ]
+        found = socket.getaddrinfo(host, port, 0, socket.SOCK_STREAM)
+        family, kind, protocol, _, address = found[0]
         if not settings.token and not ipaddress.ip_address(address[0]).is_loopback:
             raise CutlineError(
                 f"--host {host}: other machines could reach it, so set {TOKEN_VARIABLE} to a "

@@ -1,7 +1,8 @@
 """The journal of a long job, from which the same command continues where it was stopped.
 
 It is JSON lines: a header that says which job it is, then a row for each finished picture. A row
-counts only while its picture keeps its size and its time of change.
+counts only while its picture keeps its size and its time of change. It is an object with the fields
+of a `Row` and that `stamp`; in format 1 it was a list.
 """
 
 import json
@@ -16,9 +17,10 @@ from cutline.documents import parse_json
 from cutline.errors import CutlineError
 from cutline.files import locked, naming
 from cutline.limits import MAX_NOTE_BYTES
-from cutline.writers.rows import Row
+from cutline.writers.rows import Row, without_unset
 
-JOURNAL_FORMAT = 1
+JOURNAL_FORMAT = 2
+_FIELDS_OF_FORMAT_1 = ("file_name", "stamp", "text", "score", "alternatives", "confidence")
 _KIND = "cutline-journal"
 
 
@@ -27,11 +29,13 @@ class Journal:
         self._file, self.name = file, str(path)
         self._begun: dict[str, str] = {}
         self._rows: dict[str, tuple[str, Row]] = {}
-        header = _line({"kind": _KIND, "format": JOURNAL_FORMAT, "job": job})
+        header, older = (
+            _line({"kind": _KIND, "format": n, "job": job}) for n in (JOURNAL_FORMAT, 1)
+        )
         file.seek(0)
         first, whole = file.readline(MAX_NOTE_BYTES), 0
-        if first == header:
-            whole = len(header) + self._read_rows()
+        if first in (header, older):
+            whole = len(first) + self._read_rows()
         elif not header.startswith(first) and _KIND.encode() not in first:
             raise CutlineError(f"{path}: holds something else, and this job needs the name")
         file.truncate(whole)  # Another job's rows go, and so does a row that was cut short.
@@ -55,7 +59,7 @@ class Journal:
     def note(self, row: Row) -> None:
         path = os.path.abspath(row.file_name)
         self._rows[path] = (stamp := self._begun.pop(path)), row
-        self._append(_line([path, stamp, row.text, row.score, row.alternatives, row.confidence]))
+        self._append(_line(without_unset(stamp=stamp, **row._replace(file_name=path)._asdict())))
 
     def _append(self, line: bytes) -> None:
         with naming(self.name):
@@ -67,12 +71,9 @@ class Journal:
         size = 0
         while (line := self._file.readline(MAX_NOTE_BYTES)).endswith(b"\n"):
             try:
-                path, stamp, text, score, *more = parse_json(line.decode())
-                row = Row(path, text, score, None, *more)
-                if not all(isinstance(a, str) and math.isfinite(b) for a, b in row.captions()):
-                    break
-                self._rows[path] = stamp, row
-            except (ValueError, TypeError, OverflowError):
+                stamp, row = _parsed(line)
+                self._rows[row.file_name] = stamp, row
+            except (ValueError, TypeError, KeyError, OverflowError):
                 break
             size += len(line)
         return size
@@ -91,6 +92,15 @@ def journal_at(path: Path, job: Mapping[str, object], what: str) -> Iterator[Jou
             with suppress(OSError):  # On a full disk, closing would fail as the last row did.
                 file.close()
         path.unlink()
+
+
+def _parsed(line: bytes) -> tuple[str, Row]:
+    held = parse_json(line.decode())
+    fields = held if isinstance(held, dict) else dict(zip(_FIELDS_OF_FORMAT_1, held, strict=False))
+    row = Row(**{name: fields[name] for name in Row._fields if name in fields})
+    if not all(isinstance(text, str) and math.isfinite(it or 0) for text, it in row.captions()):
+        raise ValueError("not a row")
+    return fields["stamp"], row
 
 
 def _line(value: object) -> bytes:

@@ -17,16 +17,22 @@ _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 class Row(NamedTuple):
+    """The journal and JSON lines hold each field that is set, under its name."""
+
     file_name: str
     text: str
-    score: float
+    score: float | None = None
     image_id: ImageId | None = None
-    alternatives: Sequence[tuple[str, float]] = ()
     confidence: float | None = None
     """Of the first caption."""
+    alternatives: Sequence[tuple[str, float | None]] = ()
 
-    def captions(self) -> list[tuple[str, float]]:
+    def captions(self) -> list[tuple[str, float | None]]:
         return [(self.text, self.score), *self.alternatives]
+
+
+def without_unset(**fields: object) -> dict[str, object]:
+    return {name: value for name, value in fields.items() if value not in (None, (), [])}
 
 
 @dataclass(frozen=True)
@@ -50,23 +56,26 @@ def _text(rows: Iterable[Row]) -> Iterator[str]:
             yield f"{printable(row.file_name)}\t{printable(text)}\n"
 
 
+def _rounded(score: float | None) -> float | None:
+    return None if score is None else round(score, 4)
+
+
 def _jsonl(rows: Iterable[Row]) -> Iterator[str]:
     for row in rows:
-        best, *others = ({"text": text, "score": round(it, 4)} for text, it in row.captions())
-        extra: dict[str, object] = {} if row.confidence is None else {"confidence": row.confidence}
-        extra |= {"alternatives": others} if others else {}
-        yield _json({"file_name": row.file_name, **best, **extra}) + "\n"
+        others = [without_unset(text=text, score=_rounded(it)) for text, it in row.alternatives]
+        shown = {"score": _rounded(row.score), "image_id": None, "alternatives": others}
+        yield _json(without_unset(**row._asdict() | shown)) + "\n"
 
 
 def csv_lines(rows: Iterable[Row], with_confidence: bool = False) -> Iterator[str]:
     """The last column is on request, since programs may count on there being three."""
-    yield f"file_name,text,score{',confidence' * with_confidence}\n"
+    columns = 4 if with_confidence else 3
+    yield ",".join(("file_name", "text", "score", "confidence")[:columns]) + "\n"
     for row in rows:
         for text, score in row.captions():
-            line = io.StringIO()
+            cells = [guard_cell(row.file_name), guard_cell(text), _rounded(score), row.confidence]
             # Its own line ending is "\r\n", so it quotes a cell that holds either character.
-            cells = [guard_cell(row.file_name), guard_cell(text), round(score, 4)]
-            csv.writer(line).writerow(cells + [row.confidence] * with_confidence)
+            csv.writer(line := io.StringIO()).writerow(cells[:columns])
             yield line.getvalue().removesuffix("\r\n") + "\n"
 
 

@@ -28,7 +28,7 @@ export class Result {
     this.#drop(".picture, .words, .where, .copy");
   }
 
-  async show(file, { text, confidence, words }) {
+  async show(file, { text, confidence, words = [] }) {
     this.doubt = confidence < LOW_CONFIDENCE ? this.part(".doubt").textContent : "";
     this.part(".doubt").hidden = !this.doubt;
     Object.assign(this.part(".caption"), { textContent: text, lang: language });
