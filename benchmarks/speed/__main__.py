@@ -17,7 +17,16 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parent.parent))
 
-PARTS = ("captioning", "starting", "training", "filling", "scaling", "serving", "browsing")
+PARTS = (
+    "captioning",
+    "starting",
+    "training",
+    "crowding",
+    "filling",
+    "scaling",
+    "serving",
+    "browsing",
+)
 
 
 def processor() -> str:

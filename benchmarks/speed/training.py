@@ -14,7 +14,6 @@ import numpy as np
 import plain_training
 import timm
 import torch
-from cutline.networks.fused import attention
 from rounds import Contestant, race, show_ratio
 
 from cutline.corpus.pictures import content_of
@@ -24,6 +23,7 @@ from cutline.images import load_pixels
 from cutline.model.encoder_files import encoder_size
 from cutline.model.folder import ModelFolder
 from cutline.networks.decoder import build_decoder, pool_for
+from cutline.networks.fast import fused_attention as attention
 from cutline.recipe import load_recipe
 from cutline.training.data import TrainingData, pack_captions, plan_epoch
 from cutline.training.distributed import Group

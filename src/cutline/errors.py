@@ -48,7 +48,7 @@ def missing_extra(extra: str, purpose: str) -> MissingExtraError:
 
 
 def require_training_extra(purpose: str) -> None:
-    if not all(map(find_spec, ("torch", "transformers", "timm", "onnxscript"))):
+    if not all(map(find_spec, ("torch", "transformers", "timm", "onnxscript", "psutil"))):
         raise missing_extra("train", purpose)
 
 
@@ -74,7 +74,8 @@ def _first_of_pydantics(error: Any) -> str:
     fault = error.errors()[0]
     where = ".".join(map(str, fault["loc"]))[:80]
     cause = "no such key" if fault["type"] == "extra_forbidden" else fault["msg"]
-    return f"{where}: " * bool(where) + str(cause).removeprefix("Value error, ")
+    cause = str(cause).removeprefix("Value error, ")
+    return f"{where}: {cause}" if where else cause
 
 
 def some_of(names: Sequence[object], most: int = 5) -> str:

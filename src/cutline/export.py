@@ -176,11 +176,13 @@ def _files_of_export(
 
 
 def _card(card: str, record: ExportRecord) -> str:
-    changes = ["its weights rounded to 8 bits"] * record.int8
-    changes += [f"its pictures cut down to {record.size} × {record.size}"] * record.fast
-    changed = f" It has {' and '.join(changes)}; the scores above are the original's." * bool(
-        changes
-    )
+    changes, changed = [], ""
+    if record.int8:
+        changes.append("its weights rounded to 8 bits")
+    if record.fast:
+        changes.append(f"its pictures cut down to {record.size} × {record.size}")
+    if changes:
+        changed = f" It has {' and '.join(changes)}; the scores above are the original's."
     return (
         f"{card.rstrip()}\n\n## This copy\n\nIt was made by `cutline export`, and holds the "
         f"encoder's weights too, which stay under their own licence.{changed}\n"

@@ -106,7 +106,9 @@ class ModelFolder:
 
 def files_of(manifest: Manifest) -> tuple[str, ...]:
     """What a model needs to caption."""
-    always = [MANIFEST_FILE, VOCABULARY_FILE, *[CONFIDENCE_FILE] * bool(manifest.confidence)]
+    always = [MANIFEST_FILE, VOCABULARY_FILE]
+    if manifest.confidence:
+        always.append(CONFIDENCE_FILE)
     if manifest.exported:
         return *always, *GRAPHS
     inside = [ENCODER_FILE] if manifest.encoder.inside else []
@@ -230,7 +232,8 @@ def check_names_no_file(path: Path, graph: bytes, filled: Collection[str]) -> No
 def _external(message: Any) -> Iterator[Any]:
     """Tensors also lie in attributes, inner graphs and functions."""
     if hasattr(message, "external_data"):
-        yield from [message] * bool(message.external_data)
+        if message.external_data:
+            yield message
         return
     for field, value in message.ListFields():
         if field.message_type is not None:

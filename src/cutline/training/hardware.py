@@ -1,17 +1,21 @@
-"""The device and the precision that this machine trains fastest in."""
+"""The device, the precision and the threads that this machine trains fastest in."""
 
+import os
 import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import psutil
 import torch
 
 from cutline.errors import RecipeError
 from cutline.machine import usable_cores
 from cutline.networks.torch_engine import device_named
 
+_WATCHED_SECONDS = 0.5
+_TOLERATED_LOAD = 0.3  # Of one core, by other programs.
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory|bad_alloc")
 
 
@@ -42,6 +46,39 @@ class Hardware:
 
     def __str__(self) -> str:
         return f"{self.device.type}, {self.precision}"
+
+
+class Threads:
+    """As many of torch's threads as there are cores that no other program is using.
+
+    The threads wait for each other after every operation. If one has to share its core, all wait
+    until it gets its turn, which is many times slower than doing without it. `OMP_NUM_THREADS`
+    fixes their number instead.
+    """
+
+    def __init__(self) -> None:
+        self._most = torch.get_num_threads()
+        self._is_fixed = self._most == 1 or bool(os.environ.get("OMP_NUM_THREADS"))
+        self._since, self._spare = time.monotonic(), _spare_seconds()
+
+    def adjust(self) -> None:
+        """It is cheap enough to call before every update."""
+        if self._is_fixed or (now := time.monotonic()) - self._since < _WATCHED_SECONDS:
+            return
+        spare = _spare_seconds()
+        free = int((spare - self._spare) / (now - self._since) + _TOLERATED_LOAD)
+        self._since, self._spare = now, spare
+        # A system that counts no idle time, as some sandboxes, would seem to have one core free.
+        if psutil.cpu_times().idle:
+            torch.set_num_threads(max(1, min(free, self._most)))
+
+
+def _spare_seconds() -> float:
+    """The processor time so far that this process had, or could have had."""
+    cores = psutil.cpu_times(percpu=True)
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(cores))
+    own = [core for number, core in enumerate(cores) if number in allowed]
+    return time.process_time() + sum(float(it.idle + getattr(it, "iowait", 0)) for it in own)
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from cutline.training.checkpoint import CHECKPOINT_FILE, Checkpoint, Run
 from cutline.training.data import Sample, plan_epoch
 from cutline.training.distributed import Group
 from cutline.training.features import Features
+from cutline.training.hardware import Threads
 from cutline.training.logs import Log, opened_log
 from cutline.training.optimisers import best_of, epochs_of, learning_rate, next_stage
 from cutline.training.updates import Updater
@@ -43,6 +44,7 @@ class Trainer:
     features: Features
     validator: Validator
     group: Group
+    threads: Threads
     listener: Listener
     updater_for: Callable[[str], Updater]
     publish: Callable[[Run, Tensors], None]
@@ -79,10 +81,11 @@ class Trainer:
                         self._train_epoch(stage, updater, log)
                         self._close_epoch(stage, log)
                 except NotNumbersError as error:
+                    kept = ". The best epoch is kept" if self._best else ""
                     raise RecipeError(
                         f"the loss or a weight stopped being a number in epoch "
                         f"{len(run.epochs) + 1}; train again, in another folder, with a lower "
-                        f"{stage}.learning_rate" + ". The best epoch is kept" * bool(self._best)
+                        f"{stage}.learning_rate{kept}"
                     ) from error
                 if len(epochs_of(stage, run.epochs)) < (own := run.recipe.stages()[stage]).epochs:
                     self.listener(Notice(f"Stopping early: none better in {own.patience} epochs"))
@@ -115,6 +118,7 @@ class Trainer:
 
     def _score_the_start(self, log: Log) -> None:
         self.features.freeze(self.weights.encoder_hash(), [], self.validator.keys, self.listener)
+        self.threads.adjust()
         scores = self.run.start_scores = self.validator.score(self.weights.decoder, self.listener)
         log.note("start", "", 0, scores, self.validator.latest)
         self.listener(Notice(f"Before training{_shown(scores).replace(',', ':', 1)}"))
@@ -157,6 +161,7 @@ class Trainer:
         while len(run.batch_losses) < len(batches):
             with holding_signals() as held:
                 while (at := len(run.batch_losses)) < len(batches):
+                    self.threads.adjust()
                     began = time.monotonic()
                     rate = learning_rate(settings, own_epoch + (at + 0.5) / len(batches))
                     self.weights.decoder.train()

@@ -22,7 +22,12 @@ from cutline.training.data import TrainingData
 from cutline.training.distributed import Group, joined
 from cutline.training.feature_cache import FeatureCache
 from cutline.training.features import Encoding, Features, frozen_precision
-from cutline.training.hardware import Hardware, explaining_lack_of_memory, within_usable_cores
+from cutline.training.hardware import (
+    Hardware,
+    Threads,
+    explaining_lack_of_memory,
+    within_usable_cores,
+)
 from cutline.training.likelihood import Likelihood, Objective
 from cutline.training.logs import check_loggable, read_log
 from cutline.training.loop import Trainer
@@ -64,7 +69,7 @@ class _Session:
     ) -> None:
         """Everything that can be refused without the pictures is refused here."""
         self._request, self._earlier = request, earlier
-        self._group, self._listener = group, listener
+        self._group, self._listener, self._threads = group, listener, Threads()
         self._origin, inherited = _origin(request, earlier)
         self._recipe = recipe = choose_recipe(request, inherited, earlier)
         if earlier is not None:
@@ -129,7 +134,7 @@ class _Session:
         )
         trainer = Trainer(
             run, folder, weights, samples, features, validator,
-            group, listener, updater_for, publish,
+            group, self._threads, listener, updater_for, publish,
         )  # fmt: skip
         if self._earlier is not None:
             trainer.restore()
