@@ -1,69 +1,85 @@
 """Text, JSON and TOML that someone else wrote: within the limits, and in a format that we know."""
 
-import codecs
 import json
-import re
 import tomllib
 from collections.abc import Callable, Iterator
-from itertools import accumulate
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from cutline.errors import DataError, RecipeError, cause_of
+from cutline.errors import DataError, RecipeError, cause_of, some_of
 from cutline.files import read_within
-from cutline.limits import MAX_FILE_BYTES, MAX_NESTING, MAX_NOTE_BYTES
+from cutline.limits import MAX_FILE_BYTES, MAX_NOTE_BYTES
 
 _HEAD_BYTES = 1 << 16
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_HIGH_RUN = re.compile(rb"[\x80-\xff]+")
-# Windows-1252's ³, ¹, ¾ and the like are letters in the Central European encodings.
-_SIGN_INSIDE_A_WORD = re.compile(rb"[\xb3\xb9\xbe\xa5][a-z\xe0-\xff]|[a-z][\xbf\xb1\xb6][a-z]")
-_UTF8_LETTER = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}")
-
-_ESCAPE = re.compile(rb"\\.", re.DOTALL)
-_STRING = re.compile(rb'"[^"]*"?')
-_STEPS = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
-_ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
-_CHUNK = 1 << 20
-_TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING} levels"
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+# The only code page that is guessed: beside any other, short French and German captions are
+# sometimes taken for Czech, Cyrillic or Chinese.
+_WESTERN = "cp1252"
+TOO_DEEP = "nested deeper than the parser's limit"
 
 
-def read_text(path: Path, encoding: str | None = None, most: int = MAX_FILE_BYTES) -> str:
+@dataclass
+class Decoding:
+    """What `--encoding` says of some files, and what had to be guessed without it."""
+
+    encoding: str | None = None
+    guessed: dict[str, None] = field(default_factory=dict)
+    """The files that aren't Unicode."""
+    spares_unicode: bool = False
+
+    def of_other_files(self) -> "Decoding":
+        """`--encoding` may be meant for the corpus alone, so Unicode beside it stays Unicode."""
+        return Decoding(self.encoding, self.guessed, spares_unicode=True)
+
+    def warnings(self) -> tuple[str, ...]:
+        taken = f"not Unicode, so read as Windows-1252 ({_WESTERN}); --encoding overrules that"
+        return (f"{some_of(list(self.guessed), 3)}: {taken}",) if self.guessed else ()
+
+
+def encoding_of(content: bytes, most: int = MAX_FILE_BYTES) -> str:
+    import chardet
+
+    found = chardet.detect(
+        content, max_bytes=most, include_encodings=(*_UNICODE, _WESTERN), compat_names=False
+    )["encoding"]
+    return "utf-8" if found in (None, "ascii") else str(found)
+
+
+def read_text(path: Path, decoding: Decoding, most: int = MAX_FILE_BYTES) -> str:
     try:
-        return decode_text(read_within(path, most), path, encoding)
+        return decode_text(read_within(path, most), str(path), decoding)
     except (OSError, MemoryError) as error:
         raise DataError(f"{path}: {cause_of(error)}") from error
 
 
-def decode_text(content: bytes, path: Path | str, encoding: str | None = None) -> str:
-    """UTF-8, UTF-16 or UTF-32; or Windows-1252 where the bytes can hardly be anything else."""
-    chosen = encoding or evident_encoding(content)
+def decode_text(content: bytes, name: str, decoding: Decoding) -> str:
+    chosen = decoding.encoding
+    if chosen is None or decoding.spares_unicode:
+        found = encoding_of(content)
+        chosen = found if found in _UNICODE else chosen or found
     try:
-        return content.decode(chosen).lstrip("\ufeff").rstrip("\x1a")
-    except LookupError as error:
-        raise DataError(f"--encoding: no encoding is called {encoding!r}") from error
+        text = content.decode(chosen).lstrip("\ufeff").rstrip("\x1a")
     except UnicodeDecodeError as error:
-        if encoding is None and chosen == "utf-8" and _looks_western(content):
-            return content.decode("cp1252")
         line = content[: error.start].decode(chosen, "replace").count("\n") + 1
         raise DataError(
-            f"{path}:{line}: not {chosen.removesuffix('-sig').upper()} text. Save it as UTF-8; for "
-            "DATA or REFERENCES, --encoding can name another (such as cp1251 or gb18030)"
+            f"{name}:{line}: not {chosen.removesuffix('-sig').upper()} text. Save it as UTF-8, or "
+            "name its encoding with --encoding (such as cp1251 or gb18030)"
         ) from error
+    except (LookupError, UnicodeError) as error:
+        raise DataError(f"--encoding: no encoding is called {chosen!r}") from error
+    if decoding.encoding is None and chosen not in _UNICODE:
+        decoding.guessed[name] = None
+    return text
 
 
 def read_head(path: Path, encoding: str | None = None) -> str:
     """The start of a file, well enough decoded to tell what it is."""
     try:
         with path.open("rb") as file:
-            content = file.read(_HEAD_BYTES)
-        return content.decode(encoding or evident_encoding(content), "replace").lstrip("\ufeff")
+            content = file.read(_HEAD_BYTES + 1)  # One more shows that the last letter may be cut.
+        chosen = encoding or encoding_of(content, _HEAD_BYTES)
+        return content.decode(chosen, "replace").lstrip("\ufeff")
     except OSError as error:
         raise DataError(f"{path}: {cause_of(error)}") from error
     except (LookupError, UnicodeError) as error:  # Some of Python's codecs are not for files.
@@ -78,52 +94,12 @@ def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
             yield number, line.rstrip("\r")
 
 
-def evident_encoding(content: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if content.startswith(mark):
-            return encoding
-    # UTF-16 without a mark: file names are mostly ASCII, so every other byte of them is zero.
-    even, odd = content[0:400:2].count(0), content[1:400:2].count(0)
-    if max(even, odd) > 4 * min(even, odd) + 3:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return "utf-8"
-
-
-def _looks_western(content: bytes) -> bool:
-    """Accents come in ones and twos; Cyrillic, Arabic and CJK encodings fill whole words."""
-    runs = _HIGH_RUN.findall(content)
-    in_long_runs = sum(len(run) for run in runs if len(run) > 2)
-    as_utf8 = sum(len(letter) for letter in _UTF8_LETTER.findall(content))
-    undefined = any(byte in content for byte in b"\x81\x8d\x8f\x90\x9d")
-    misread = undefined or _SIGN_INSIDE_A_WORD.search(content)
-    return not misread and 10 * max(in_long_runs, as_utf8) <= sum(map(len, runs))
-
-
-class NewerFormatError(ValueError):
-    """A file that is not damaged, but of a later cutline."""
-
-
 def parse_json(text: str, **hooks: Any) -> Any:
     """Raises ValueError. Line breaks may stand in its strings as they are."""
-    if text.count("[") + text.count("{") > MAX_NESTING and _is_too_deep(text):
-        raise ValueError(_TOO_DEEP)
-    return json.loads(text, strict=False, **hooks)
-
-
-def _is_too_deep(text: str) -> bool:
-    """Python's own limit differs by version, and what passes it can still overflow a caller."""
-    depth, open_string, open_escape = 0, b"", b""
-    for first in range(0, len(text), _CHUNK):
-        chunk = _ESCAPE.sub(
-            b"", open_escape + text[first : first + _CHUNK].encode(errors="replace")
-        )
-        signs = open_string + chunk.translate(None, _ALL_BUT_STRUCTURE).replace(b'""', b"")
-        depths = list(accumulate(map(_STEPS.__getitem__, _STRING.sub(b"", signs)), initial=depth))
-        if max(depths) > MAX_NESTING:
-            return True
-        depth, open_string = depths[-1], b'"' * (signs.count(b'"') % 2)
-        open_escape = b"\\" * chunk.endswith(b"\\")
-    return False
+    try:
+        return json.loads(text, strict=False, **hooks)
+    except RecursionError:
+        raise ValueError(TOO_DEEP) from None
 
 
 class _AllPairs(dict[str, Any]):
@@ -138,12 +114,12 @@ class _AllPairs(dict[str, Any]):
 
 
 def read_json(
-    path: Path, encoding: str | None = None, reduce: Callable[[dict[str, Any]], Any] | None = None
+    path: Path, decoding: Decoding, reduce: Callable[[dict[str, Any]], Any] | None = None
 ) -> Any:
     """`reduce` sees each object as it is parsed, so that a large file's bulk need not be kept."""
     hook: dict[str, Any] = {"object_hook": reduce} if reduce else {"object_pairs_hook": _AllPairs}
     try:
-        return parse_json(read_text(path, encoding), **hook)
+        return parse_json(read_text(path, decoding), **hook)
     except json.JSONDecodeError as error:
         raise DataError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from error
     except ValueError as error:
@@ -155,30 +131,25 @@ def read_toml(path: Path, kind: str, newest: int) -> dict[str, Any]:
     try:
         table = tomllib.loads(read_note(path))
     except RecursionError:
-        raise RecipeError(f"{path}: {_TOO_DEEP}") from None
+        raise RecipeError(f"{path}: {TOO_DEEP}") from None
     except OSError as error:
         raise RecipeError(f"{path}: {cause_of(error)}") from error
     except ValueError as error:
         raise RecipeError(f"{path}: not a TOML file in UTF-8: {cause_of(error)}") from error
     try:
-        _check_depth(table, MAX_NESTING)  # Dotted keys nest without the parser's recursing.
         check_format(table.get("format", newest), kind, newest)
     except ValueError as error:
         raise RecipeError(f"{path}: {error}") from None
     return table
 
 
-def _check_depth(value: object, levels: int) -> None:
-    if isinstance(value, dict | list):
-        if not levels:
-            raise ValueError(_TOO_DEEP)
-        for inner in value.values() if isinstance(value, dict) else value:
-            _check_depth(inner, levels - 1)
-
-
 def read_note(path: Path) -> str:
     """A small file in UTF-8. Raises OSError and ValueError."""
     return read_within(path, MAX_NOTE_BYTES).decode("utf-8-sig")
+
+
+class NewerFormatError(ValueError):
+    """A file that is not damaged, but of a later cutline."""
 
 
 def check_format(stored: object, kind: str, newest: int) -> None:

@@ -71,7 +71,7 @@ def evaluate(
     corpus = read_corpus(data, reading)
     split = split or _usual_split(corpus, listener)
     examples = corpus.split(split)
-    scorer = Scorer(corpus, scoring or ScoreOptions())
+    scorer = Scorer(corpus, scoring or ScoreOptions(), reading)
     failures = [str(it) for it in corpus.problems if it.split and split in (it.split, "all")]
 
     said: list[list[Caption]] = []

@@ -57,9 +57,13 @@ class Comparison:
     failures: tuple[str, ...]
 
 
-def split_to_compare_on(data: _Path, split: str | None, reading: ReadOptions | None) -> str:
+def split_to_compare_on(
+    data: _Path, split: str | None, reading: ReadOptions | None, listener: Listener
+) -> str:
     """Whatever is wrong with the data shows here, before the export is made."""
     corpus = read_corpus(data, reading)
+    for warning in corpus.warnings:
+        listener(Notice(warning, warning=True))
     split = split or ("val" if corpus.own_split and "val" in corpus.split_sizes() else "all")
     corpus.split(split)
     return split
@@ -134,7 +138,7 @@ def export_model(
     if data is None and split is not None:
         raise CutlineError("--split goes with --data")
     if data is not None:
-        split = split_to_compare_on(data, split, reading)
+        split = split_to_compare_on(data, split, reading, listener)
     try:
         with filled_aside(folder) as aside:
             listener(Notice("Building the graphs"))

@@ -20,7 +20,7 @@ _CHUNK_BYTES = 1 << 20
 _ABANDONED_SECONDS = 3600
 _WINDOWS_WAITS = (0.01, 0.05, 0.2, 0.5, 1, 2)
 
-_NO_LOCKS_HERE = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+_NO_LOCKS_HERE = (errno.ENOLCK, errno.EOPNOTSUPP)
 _LOCK_FILE = ".cutline.lock"
 
 
@@ -131,21 +131,14 @@ def locked(path: Path, if_taken: CutlineError) -> Iterator[None]:
     """The file goes afterwards. On a file system that has no locks, nothing is held."""
     from filelock import FileLock, Timeout  # It imports asyncio, which is slow.
 
-    if path.is_symlink():  # Older filelocks would empty the file that it leads to.
-        raise CutlineError(f"{path}: a link, where cutline needs a file of its own; delete it")
-    with suppress(FileExistsError):
-        path.touch(exist_ok=False)
-    lock, before = FileLock(path), _identity(path)
+    lock = FileLock(path)
     try:
         lock.acquire(timeout=0)
     except Timeout:
         raise if_taken from None
-    except (NotImplementedError, OSError) as error:
-        if isinstance(error, OSError) and error.errno not in _NO_LOCKS_HERE:
+    except OSError as error:
+        if error.errno not in _NO_LOCKS_HERE:
             raise
-    if before is None or _identity(path) != before:  # Ours is a file that its last holder removed.
-        lock.release()
-        raise if_taken
     try:
         yield
     finally:
@@ -170,9 +163,3 @@ def locked_folder(folder: Path, if_taken: CutlineError) -> Iterator[None]:
 
 def is_lock(path: Path) -> bool:
     return path.name == _LOCK_FILE
-
-
-def _identity(path: Path) -> int | None:
-    with suppress(FileNotFoundError):
-        return os.stat(path).st_ino
-    return None

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from cutline.errors import cause_of
 
+_COMMIT = re.compile("[0-9a-f]{40}")
+
 
 def is_hub_name(name: str) -> bool:
     return re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) is not None
@@ -12,23 +14,13 @@ def is_hub_name(name: str) -> bool:
 
 def hub_file(name: str, file_name: str, revision: str | None, refresh: bool = False) -> Path:
     """The network is the last resort, or with `refresh` the first. Raises the hub's own errors."""
-    from huggingface_hub import constants, hf_hub_download, hf_hub_url, try_to_load_from_cache
-    from huggingface_hub.file_download import get_hf_file_metadata
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     cached = try_to_load_from_cache(name, file_name, revision=revision)
-    is_pinned = revision is not None and re.fullmatch("[0-9a-f]{40}", revision)
-    if isinstance(cached, str) and (is_pinned or not refresh or constants.HF_HUB_OFFLINE):
+    if isinstance(cached, str) and not refresh:
         return Path(cached)
-    if cached is not None and is_pinned:
-        raise FileNotFoundError(f"it has no {file_name}")
-    try:
-        # Offline, this fails at once; the download would first retry for half a minute.
-        get_hf_file_metadata(hf_hub_url(name, file_name, revision=revision))
-    except Exception as error:
-        if _status_of(error) is None:
-            if isinstance(cached, str):
-                return Path(cached)
-            raise
+    if cached is not None and not isinstance(cached, str) and _COMMIT.fullmatch(revision or ""):
+        raise FileNotFoundError(f"it has no {file_name}")  # The cache remembers that too.
     return Path(hf_hub_download(name, file_name, revision=revision))
 
 

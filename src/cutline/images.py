@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
 
 from cutline.errors import ImageError, TooManyPixelsError, cause_of
@@ -35,15 +35,6 @@ _SIGNATURE = re.compile(
 )
 
 _ORIENTATION = ExifTags.Base.Orientation
-_TO_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 # A JPEG is decoded at the smallest scale that leaves the resize this much to filter.
 _DRAFT_MARGIN = 1.5
@@ -70,7 +61,7 @@ def _load(image: ImageInput, size: int, name: str | None, most_pixels: int | Non
     name = name or name_of(image) or "the image"
     try:
         if isinstance(image, Image.Image):
-            return _plain(image)
+            return _plain(_copy_of(image))
         if isinstance(image, np.ndarray):
             return _plain(_from_array(image))
         if isinstance(image, bytes):
@@ -101,13 +92,17 @@ def as_it_is_now(image: ImageInput) -> ImageInput:
         if isinstance(image, np.ndarray):
             return image.copy()
         if isinstance(image, Image.Image):
-            copy = image.copy()
-            with suppress(Exception):  # A TIFF's orientation is not among what is copied.
-                copy.getexif()[_ORIENTATION] = image.getexif().get(_ORIENTATION, 1)
-            return copy
+            return _copy_of(image)
         if isinstance(image, str | os.PathLike) and 0 < os.path.getsize(image) <= _LARGEST_HELD:
             return Path(image).read_bytes()
     return image
+
+
+def _copy_of(image: Image.Image) -> Image.Image:
+    copy = image.copy()
+    with suppress(Exception):  # A TIFF's orientation is not among what is copied.
+        copy.getexif()[_ORIENTATION] = image.getexif().get(_ORIENTATION, 1)
+    return copy
 
 
 def name_of(image: ImageInput) -> str | None:
@@ -207,11 +202,10 @@ def _eight_bit(values: NDArray[Any]) -> Pixels:
 
 
 def _plain(image: Image.Image) -> Image.Image:
-    """Decoded, upright, and in RGB on white."""
+    """Decoded, upright, and in RGB on white. It may change `image`."""
     image.load()
     with suppress(Exception):  # Damaged metadata is no reason to refuse good pixels.
-        if (turn := _TO_UPRIGHT.get(image.getexif().get(_ORIENTATION, 1))) is not None:
-            image = image.transpose(turn)
+        ImageOps.exif_transpose(image, in_place=True)
     if image.mode in ("I", "F") or image.mode.startswith("I;16"):
         image = Image.fromarray(_eight_bit(np.asarray(image)))
     if image.has_transparency_data:

@@ -18,7 +18,7 @@ from cutline.events import Listener, Notice, Progress
 from cutline.files import cache_folder
 from cutline.inference.captioner import Captioner
 from cutline.inference.engine import Caption, Source
-from cutline.options import SearchOptions
+from cutline.options import ReadOptions, SearchOptions
 from cutline.text.words import as_sentence
 from cutline.writers.journal import Journal, journal_at
 from cutline.writers.output import check_output, is_stream, write_output
@@ -55,6 +55,7 @@ class Request:
     refresh: bool
     xmp_name: Naming
     ids: Path | None
+    encoding: str | None = None
     shard: Shard
     dry_run: bool
 
@@ -108,7 +109,10 @@ class Job:
         if request.result_format == "coco":
             from cutline.corpus.reader import read_corpus
 
-            references = read_corpus(request.ids, pictures=False) if request.ids else None
+            reading = ReadOptions(encoding=request.encoding)
+            references = read_corpus(request.ids, reading, pictures=False) if request.ids else None
+            for warning in references.warnings if references else ():
+                self._listener(Notice(warning, warning=True))
             pictures = self._ids = coco_ids(pictures, references, self._fail)
         is_piped = "-" in request.paths and not request.output  # It is captioned as it comes.
         if not is_piped:

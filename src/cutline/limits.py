@@ -13,5 +13,6 @@ MAX_NOTE_BYTES = 32_000_000
 """Of a sidecar, a recipe, a study's file, or a model's JSON."""
 MAX_CAPTION_CHARACTERS = 20_000
 MAX_NESTING = 100
+"""Of an XMP packet."""
 MAX_TAR_MEMBERS = 1_000_000
 MAX_SYMBOLS = 2**24

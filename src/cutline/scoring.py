@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from cutline.corpus.examples import Corpus, Example
 from cutline.corpus.names import Matcher
 from cutline.corpus.predictions import Prediction, PredictionSource, origin_of, read_predictions
+from cutline.documents import Decoding
 from cutline.errors import DataError, some_of
 from cutline.metrics.scorer import Scorer, Scores, read_captions
 from cutline.options import CaptionSource, ReadOptions, ScoreOptions
@@ -29,9 +30,10 @@ def score(
     `baseline`, the result holds a paired test against it. The images must be the same on both
     sides, unless `overlap` is set.
     """
-    predicted = read_predictions(predictions)
+    decoding = Decoding(reading.encoding if reading else None, spares_unicode=True)
+    predicted = read_predictions(predictions, decoding)
     corpus = read_captions(references, reading)
-    scorer = Scorer(corpus, scoring or ScoreOptions())
+    scorer = Scorer(corpus, scoring or ScoreOptions(), reading)
     if not overlap:
         check_captioned(corpus, predicted)
     examples = images_to_score(corpus, split, predicted)
@@ -42,7 +44,7 @@ def score(
     ours = align(predicted, examples, origin_of(predictions), overlap, warnings.append)
     theirs = ours
     if baseline is not None:
-        others = read_predictions(baseline)
+        others = read_predictions(baseline, decoding)
         theirs = align(others, examples, origin_of(baseline), overlap, warnings.append)
     if not (shared := sorted(ours.keys() & theirs.keys())):
         raise DataError(f"{origin_of(predictions)}: shares no image with the baseline")
@@ -50,7 +52,7 @@ def score(
         [examples[at] for at in shared],
         [ours[at] for at in shared],
         None if baseline is None else [theirs[at] for at in shared],
-        warnings,
+        [*decoding.warnings(), *warnings],
     )
 
 

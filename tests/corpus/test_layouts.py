@@ -104,7 +104,6 @@ def test_a_translation_borrows_pictures_and_splits_by_flag(run, tmp_path):
         ("image,description,comments\na.png,да,no".encode(), "caption_column", "description"),
         ("image,caption_id,russian\na.png,17,да".encode(), "caption_column", "russian"),
         ("wer,was\na,да".encode(), "image_column", "wer"),
-        ("image,caption\na.png,да\nb.png,собака бежит".encode("cp1251"), "encoding", "cp1251"),
         ('{"file_name": "a.png", "en": "no", "ru": "да"}'.encode(), "caption_column", "ru"),
     ],
 )
@@ -236,12 +235,6 @@ def test_a_list_in_a_cell_as_numpy_prints_it_and_a_repeated_json_key_lose_nothin
     table = put(tmp_path / "a.csv", "image,caption\na.png,\"['one' 'two'\n 'three']\"")
     keys = put(tmp_path / "a.json", '{"a.png": ["one", "two"], "a.png": "three"}')
     assert captions_of(table) == captions_of(keys) == {"a.png": ("one", "two", "three")}
-
-
-def test_polish_is_not_taken_for_windows_1252(run, tmp_path):
-    assert run("inspect", put(tmp_path / "a.csv", "a.png,przez łąkę", "cp1250")).refused(
-        "--encoding"
-    )
 
 
 def test_parquet_rows_with_one_name_and_two_pictures_stay_apart(tmp_path):

@@ -60,9 +60,13 @@ CASES = {
     "large.toml": (sparse, ["info", "--recipe", "{}"], "32 MB"),
     "long.csv": (lambda: b"image,caption\na.jpg," + b"a " * 10**7, SCORE, "20,000"),
     "long.json": (lambda: b'{"1": "%s"}' % (b"a " * 10**7), ["score", "{}", "said.json"], "20,000"),
-    "deep.json": (lambda: b'{"images": ' + DEEP, SCORE, "100 levels"),
-    "deep.jsonl": (lambda: b'{"text": ' + DEEP, SCORE, "100 levels"),
-    "deep.toml": (lambda: b"a = " + DEEP, ["info", "--recipe", "{}"], "100 levels"),
+    "deep.json": (lambda: b'{"images": ' + DEEP, SCORE, "nested deeper than the parser's limit"),
+    "deep.jsonl": (lambda: b'{"text": ' + DEEP, SCORE, "nested deeper than the parser's limit"),
+    "deep.toml": (
+        lambda: b"a = " + DEEP,
+        ["info", "--recipe", "{}"],
+        "nested deeper than the parser's limit",
+    ),
     "many.tgz": (lambda: gzip.compress(header(0, b"5") * 1001) * 1000, SCORE, "1,000,000"),
     "member.tgz": (lambda: gzip.compress(header(5 * 10**9) + bytes(512)), SCORE, "1,000 MB"),
     "name.tgz": (lambda: gzip.compress(header(5 * 10**9, b"L")) + LONG_NAME, SCORE, "32 MB"),
@@ -81,7 +85,8 @@ def test_what_is_past_a_limit_is_refused_by_name(model, tmp_path, name):
     (tmp_path / "said.json").write_text('{"1": "a dog"}')
     ran = capped([it.format(name, model=model) for it in command], tmp_path)
     (line,) = ran.stderr.splitlines()
-    assert (ran.returncode, name in line, f"limit of {limit}" in line) == (2, True, True), line
+    said = limit if name.startswith("deep") else f"limit of {limit}"
+    assert (ran.returncode, name in line, said in line) == (2, True, True), line
 
 
 def test_a_phones_200_megapixels_and_the_widest_beam_are_within_the_limits(run, model, tmp_path):
@@ -89,6 +94,20 @@ def test_a_phones_200_megapixels_and_the_widest_beam_are_within_the_limits(run, 
     ran = capped(["caption", "a.jpg", "--model", str(model), "--beam", "64"], tmp_path)
     assert (ran.returncode, ran.stderr, ran.stdout[:8]) == (0, "", "a.jpg\ta ")
     assert run("caption", tmp_path, "--model", model, "--beam", 65).refused("from 1 to 64")
+
+
+@pytest.mark.parametrize(
+    "template", ['{"1": %s}', '[{"image_id": 1, "caption": %s}]', '{"image": %s, "text": "a"}']
+)
+def test_nesting_that_the_parser_just_takes_overflows_nothing_after_it(tmp_path, template):
+    for depth in range(300, 1100, 7):
+        (path := tmp_path / "a.json").write_text(template % ("[" * depth + "]" * depth))
+        for pair in ((path, {1: ["a"]}), ({1: "a"}, path)):
+            with pytest.raises(cutline.CutlineError, match=r"a\.json"):
+                cutline.score(*pair)
+    (path := tmp_path / "a.toml").write_text("train" + ".a" * 1500 + " = 1")
+    with pytest.raises(cutline.CutlineError, match=r"a\.toml"):
+        cutline.info(recipe=path)
 
 
 def test_brackets_in_a_caption_are_no_nesting(tmp_path):

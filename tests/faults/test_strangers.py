@@ -129,22 +129,22 @@ def test_no_file_is_unpickled(run, caption, copy, shapes):
     assert caption().refused("decoder.safetensors")
     assert run("train", shapes, "--out", copy, "--resume").refused("checkpoint.safetensors")
     torch.save({"weight": torch.ones(2), "trap": Trap()}, "weights.pth")
-    assert list(read_tensors(Path("weights.pth"))) == ["weight"]
+    with pytest.raises(cutline.CutlineError, match=r"weights\.pth: .* torch refuses it"):
+        read_tensors(Path("weights.pth"))
     assert not Path("sprung").exists()
     pickle.loads(pickle.dumps(Trap()))
     assert Path("sprung").exists()
 
 
 @pytest.mark.parametrize("is_zip", [True, False])
-@pytest.mark.parametrize("protocol", [2, 4])
-def test_a_pth_file_gives_the_tensors_that_were_saved(tmp_path, is_zip, protocol):
+def test_a_pth_file_gives_the_tensors_that_were_saved(tmp_path, is_zip):
     whole = torch.arange(24.0).reshape(2, 3, 4)
     saved = torch.nn.BatchNorm1d(3).state_dict()
     saved |= {"view": whole[1, :, 1:].T, "whole": whole, "none": torch.ones(0), "flag": whole > 3}
     saved |= {"half": whole.bfloat16(), "learned": torch.nn.Parameter(whole.double())}
     torch.save(
         {"epoch": 3, "state_dict": saved}, path := tmp_path / "a.pth",
-        pickle_protocol=protocol, _use_new_zipfile_serialization=is_zip,
+        _use_new_zipfile_serialization=is_zip,
     )  # fmt: skip
     torch.testing.assert_close(read_tensors(path), dict(saved), rtol=0, atol=0)
 

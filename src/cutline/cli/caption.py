@@ -65,6 +65,9 @@ def caption(
     ids: Annotated[
         Path | None, Option(metavar="DATA", help="COCO results: take ids from these references.")
     ] = None,
+    encoding: Annotated[
+        str | None, Option(metavar="NAME", help="The encoding of --ids. Default: detected.")
+    ] = None,
     shard: Annotated[str, Option(metavar="K/N", help="Do only part K of N, from 1.")] = "1/1",
     dry_run: Annotated[
         bool, Option("--dry-run", help="List what would be captioned, and write nothing.")
@@ -85,6 +88,7 @@ def caption(
         ("--xmp-name", xmp_name != "auto", ("xmp",)),
         ("--n-best", search.n_best > 1, ("text", "jsonl", "csv")),
         ("--ids", ids, ("coco",)),
+        ("--encoding", encoding, ("coco",)),
     ):
         if given and chosen not in formats:
             raise CutlineError(f"{flag} goes with --format {'|'.join(formats)}, not {chosen}")
@@ -98,7 +102,7 @@ def caption(
         min_confidence=LOW_CONFIDENCE if min_confidence is None and is_alt_text else min_confidence,
         paths=paths, models=model or ["default"], beam=beam, search=search, result_format=chosen,
         output=output, prefix=prefix, existing=existing, refresh=refresh, xmp_name=xmp_name,
-        ids=ids, shard=Shard.parse(shard), dry_run=dry_run,
+        ids=ids, encoding=encoding, shard=Shard.parse(shard), dry_run=dry_run,
     )  # fmt: skip
     captioner = open_captioner(request.models, Speed(precision, fast, device), beam, search)
     with showing_progress(bar=not (request.gives_rows_back and sys.stdout.isatty())) as listener:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
+from cutline.documents import Decoding
 from cutline.errors import DataError
 from cutline.events import Listener, Notice
 from cutline.limits import MAX_CAPTION_CHARACTERS
@@ -70,6 +71,8 @@ class Corpus:
     credit: str = ""
     uncaptioned: tuple[Example, ...] = ()
     """Named by the corpus, but with no caption that isn't empty."""
+    warnings: tuple[str, ...] = ()
+    """What was guessed in reading it."""
 
     @property
     def name(self) -> str:
@@ -122,11 +125,18 @@ class Entry(NamedTuple):
     """Set by layouts that hold their pictures, or that find them on their own."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Reading(ReadOptions):
+    """The options, as one corpus is being read with them."""
+
+    decoding: Decoding
+
+
 @dataclass(frozen=True)
 class Layout:
     recognises: Callable[[Path, str, ReadOptions], bool]
     """Whether a file, whose first characters are given, is in this layout."""
-    read: Callable[[Path, ReadOptions], Iterator[Entry | Problem]]
+    read: Callable[[Path, Reading], Iterator[Entry | Problem]]
     sharded: bool = False
     """Whether several such files in one folder are parts of one corpus, whatever their names."""
 

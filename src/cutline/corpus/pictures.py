@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cutline.corpus.examples import UNASSIGNED, Corpus, Example, Problem
 from cutline.errors import DataError, ImageError, cause_of
-from cutline.events import Listener, Progress
+from cutline.events import Listener, Notice, Progress
 from cutline.files import read_within
 from cutline.images import load_pixels
 from cutline.limits import MAX_FILE_BYTES
@@ -41,6 +41,8 @@ def check_pictures(
     corpus: Corpus, listener: Listener, known_good: Container[bytes] = ()
 ) -> tuple[Corpus, list[bytes]]:
     """The corpus without its broken pictures, and the content key of each that is left."""
+    for warning in corpus.warnings:
+        listener(Notice(warning, warning=True))
     examples, keys, problems = [], [], list(corpus.problems)
     first_with: dict[bytes, Example] = {}
     tried = zip(corpus.examples, _keys_or_faults(corpus.examples, known_good), strict=True)

@@ -2,12 +2,13 @@
 
 import os
 import re
+import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from cutline.corpus.examples import ImageId, length_fault
-from cutline.documents import numbered_lines, parse_json, read_json, read_text
+from cutline.documents import Decoding, numbered_lines, parse_json, read_json, read_text
 from cutline.errors import DataError
 from cutline.tables import column_key, find_table, unguard_cell
 
@@ -27,10 +28,12 @@ class Prediction(NamedTuple):
     text: str
 
 
-def read_predictions(source: PredictionSource) -> list[Prediction]:
+def read_predictions(
+    source: PredictionSource, decoding: Decoding | None = None
+) -> list[Prediction]:
     origin = origin_of(source)
     if isinstance(source, str | os.PathLike):
-        predictions = list(_from_file(Path(source)))
+        predictions = list(_from_file(Path(source), decoding or Decoding()))
     else:
         predictions = list(_from_object(source, origin))
     if not predictions:
@@ -42,8 +45,8 @@ def origin_of(source: PredictionSource) -> str:
     return os.fspath(source) if isinstance(source, str | os.PathLike) else "predictions"
 
 
-def _from_file(path: Path) -> Iterator[Prediction]:
-    text = read_text(path)
+def _from_file(path: Path, decoding: Decoding) -> Iterator[Prediction]:
+    text = read_text(path, decoding)
     if _A_ROW.match(text) and '"annotations"' not in text.lstrip().partition("\n")[0]:
         for number, line in numbered_lines(text):
             try:
@@ -52,7 +55,7 @@ def _from_file(path: Path) -> Iterator[Prediction]:
                 cause = getattr(error, "msg", error)
                 raise DataError(f"{path}:{number}: not valid JSON: {cause}") from error
     elif re.match(r'\s*(\[\s*([{\]]|$)|\{\s*["}])', text) or path.suffix.lower() == ".json":
-        yield from _from_object(read_json(path), str(path))
+        yield from _from_object(read_json(path, decoding), str(path))
     elif text.strip():
         yield from _from_table(text, path)
 
@@ -112,7 +115,7 @@ def _checked(image: Any, text: object, where: str) -> Prediction:
                             "predictions and the references swapped?")  # fmt: skip
         text = text[0]
     if not isinstance(text, str):
-        raise DataError(f"{where}: the caption is {text!r:.80}, not text")
+        raise DataError(f"{where}: the caption is {reprlib.repr(text)}, not text")
     if fault := length_fault(text):
         raise DataError(f"{where}: {fault}")
     return Prediction(as_image_id(image, where), text)
@@ -125,4 +128,4 @@ def as_image_id(image: Any, where: str) -> ImageId:
         return int(image)
     if hasattr(image, "__index__") and not isinstance(image, bool):
         return int(image)
-    raise DataError(f"{where}: the image is {image!r:.80}, neither a number nor a name")
+    raise DataError(f"{where}: the image is {reprlib.repr(image)}, neither a number nor a name")

@@ -17,6 +17,7 @@ from cutline.corpus.examples import (
     Example,
     Picture,
     Problem,
+    Reading,
     length_fault,
     malformed,
     place,
@@ -31,6 +32,7 @@ from cutline.corpus.names import (
     stem_of,
 )
 from cutline.corpus.splits import SplitLists, hashed_split, split_called, split_of_folders
+from cutline.documents import TOO_DEEP, Decoding
 from cutline.errors import DataError, cause_of, some_of
 from cutline.folders import has_picture_suffix, walk
 from cutline.options import ReadOptions
@@ -129,13 +131,18 @@ class _Gathered:
 
 
 def read_corpus(
-    data: str | os.PathLike[str], options: ReadOptions | None = None, *, pictures: bool = True
+    data: str | os.PathLike[str],
+    options: ReadOptions | None = None,
+    *,
+    pictures: bool = True,
+    decoding: Decoding | None = None,
 ) -> Corpus:
     """Read a corpus. What is wrong with a part of it becomes a problem, and the rest is kept.
 
     Without `pictures`, nothing is asked of the picture files, and none is given.
     """
     path, options = Path(data), options or ReadOptions()
+    options = Reading(**vars(options), decoding=decoding or Decoding(options.encoding))
     for flag, folder in (("--images", options.images), ("--splits", options.splits)):
         if folder is not None and not os.path.isdir(folder):
             raise DataError(f"{folder}: no such folder, for {flag}")
@@ -145,6 +152,8 @@ def read_corpus(
         gathered = _gather(path, layout, files, options, problems)
     except MemoryError as error:
         raise DataError(f"{path}: {cause_of(error)} to read it") from None
+    except RecursionError:
+        raise DataError(f"{path}: {TOO_DEEP}") from None
     if not _split_by_lists(files[0], gathered, options, problems):
         _split_by_folders(gathered)
     own_split = any(item.split for item in gathered if item.captions)
@@ -170,11 +179,12 @@ def read_corpus(
         own_split=own_split,
         credit=credit_for(files),
         uncaptioned=tuple(uncaptioned),
+        warnings=options.decoding.warnings(),
     )
 
 
 def _gather(
-    data: Path, layout: str, files: list[Path], options: ReadOptions, problems: list[Problem]
+    data: Path, layout: str, files: list[Path], options: Reading, problems: list[Problem]
 ) -> list[_Gathered]:
     """The pictures, in the order in which they are first named."""
     by_name: dict[tuple[Path, str | None, str, str], _Gathered] = {}
@@ -216,12 +226,13 @@ def _tidy(caption: str) -> str:
 
 
 def _split_by_lists(
-    file: Path, gathered: list[_Gathered], options: ReadOptions, problems: list[Problem]
+    file: Path, gathered: list[_Gathered], options: Reading, problems: list[Problem]
 ) -> bool:
     """Whether there were lists to go by."""
     if options.splits is None and any(item.first.split for item in gathered):
         return False
-    lists = SplitLists(Path(options.splits or (file if file.is_dir() else file.parent)))
+    folder = Path(options.splits or (file if file.is_dir() else file.parent))
+    lists = SplitLists(folder, options.decoding.of_other_files())
     splits = [lists.split_of(item.first.name) for item in gathered]
     if any(splits):
         problems += lists.conflicts

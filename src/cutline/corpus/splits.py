@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cutline.corpus.examples import Problem
 from cutline.corpus.names import canonical, shared_folders, stem_of
-from cutline.documents import numbered_lines, read_head, read_text
+from cutline.documents import Decoding, numbered_lines, read_head, read_text
 from cutline.folders import has_picture_suffix
 
 _SPELLINGS = {
@@ -56,13 +56,13 @@ def is_split_list(path: Path) -> bool:
 class SplitLists:
     """The lists in one folder. A picture that is in two of them is held out."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, decoding: Decoding) -> None:
         self.conflicts: list[Problem] = []
         self._by_stem: dict[str, dict[str, str]] = {}
         lists = [path for path in sorted(folder.glob("*.[tT][xX][tT]")) if is_split_list(path)]
         for split in ("test", "val", "train"):
             for path in (path for path in lists if split_in_name(path.stem) == split):
-                for number, line in numbered_lines(read_text(path)):
+                for number, line in numbered_lines(read_text(path, decoding)):
                     self._add(canonical(line.strip()), split, f"{path}:{number}")
 
     def split_of(self, name: str) -> str | None:

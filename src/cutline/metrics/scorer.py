@@ -10,6 +10,7 @@ from cutline._version import VERSION
 from cutline.corpus.examples import Corpus, Example, ImageId, length_fault
 from cutline.corpus.predictions import as_image_id
 from cutline.corpus.reader import read_corpus
+from cutline.documents import Decoding
 from cutline.errors import CutlineError, DataError, some_of
 from cutline.metrics import LABELS
 from cutline.metrics.meteor_and_spice import (
@@ -72,9 +73,11 @@ class Scores:
         }
 
 
-def read_captions(source: CaptionSource, reading: ReadOptions | None = None) -> Corpus:
+def read_captions(
+    source: CaptionSource, reading: ReadOptions | None = None, decoding: Decoding | None = None
+) -> Corpus:
     if isinstance(source, str | os.PathLike):
-        return read_corpus(source, reading, pictures=False)
+        return read_corpus(source, reading, pictures=False, decoding=decoding)
     if not isinstance(source, Mapping) or not source:
         raise DataError("references: expected a path, or a dictionary of captions by image")
     examples: dict[str, Example] = {}
@@ -97,7 +100,9 @@ def read_captions(source: CaptionSource, reading: ReadOptions | None = None) -> 
 class Scorer:
     """Making one checks the options and reads what they name, so do it before any long work."""
 
-    def __init__(self, corpus: Corpus, options: ScoreOptions) -> None:
+    def __init__(
+        self, corpus: Corpus, options: ScoreOptions, reading: ReadOptions | None = None
+    ) -> None:
         if options.tokeniser not in ("auto", *TOKENISERS):
             raise CutlineError(
                 f"--tokeniser: {options.tokeniser!r} is none of auto, {', '.join(TOKENISERS)}"
@@ -115,10 +120,12 @@ class Scorer:
             if wanted:
                 find()
                 self._jars.append(measure)
+        decoding = Decoding(reading.encoding if reading else None, spares_unicode=True)
         self._documents = None
         if options.frequencies is not None:
-            self._documents = read_captions(options.frequencies).examples
-        self._training = _training_examples(corpus, options.training)
+            self._documents = read_captions(options.frequencies, decoding=decoding).examples
+        self._training = _training_examples(corpus, options.training, decoding)
+        self._warnings = (*corpus.warnings, *decoding.warnings())
 
     def score(
         self,
@@ -145,6 +152,7 @@ class Scorer:
             comparison = compare(measured, self._measure(references, list(map(tokenise, baseline))))
         seen = {tokenise(text) for it in self._training for text in it.captions}
         frequencies = "refs" if documents is None else _fingerprint(documents)
+        cautions = _cautions(examples, predicted, len(documents or examples))
         return Scores(
             images=len(examples),
             scores=_in_order(corpus_scores(measured)),
@@ -153,7 +161,7 @@ class Scorer:
             intervals=_in_order(intervals(measured)) if len(examples) > 1 else {},
             captions=_variety(predicted, seen),
             comparison=_in_order(comparison),
-            warnings=(*warnings, *_cautions(examples, predicted, len(documents or examples))),
+            warnings=(*self._warnings, *warnings, *cautions),
             per_image=_per_image(examples, captions, measured),
         )
 
@@ -163,13 +171,15 @@ class Scorer:
         return references.measure(captions) + from_jars
 
 
-def _training_examples(corpus: Corpus, sources: Sequence[CaptionSource]) -> list[Example]:
+def _training_examples(
+    corpus: Corpus, sources: Sequence[CaptionSource], decoding: Decoding
+) -> list[Example]:
     """The named sets' training splits (all of a set without splits), or else the corpus's own."""
     if not sources:
         return [it for it in corpus.examples if it.split == "train"] if corpus.own_split else []
     if isinstance(sources, str | os.PathLike | Mapping):
         sources = [sources]
-    corpora = map(read_captions, sources)
+    corpora = (read_captions(source, decoding=decoding) for source in sources)
     return [it for own in corpora for it in own.split("train" if own.own_split else "all")]
 
 

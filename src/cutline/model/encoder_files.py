@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cutline.documents import read_json
+from cutline.documents import Decoding, read_json
 from cutline.errors import ModelError, RecipeError
 from cutline.files import cache_root
 from cutline.hub import hub_file, is_hub_name, why_it_failed
@@ -84,7 +84,7 @@ class EncoderSource:
     def read_config(self) -> tuple[dict[str, Any], "EncoderSource"]:
         """The encoder's configuration, and this source pinned to the revision that gave it."""
         path = self.fetch(_CONFIG_FILE)
-        config = read_json(path, reduce=dict)
+        config = read_json(path, Decoding(), reduce=dict)
         if not (isinstance(config, dict) and config and family_of(config)):
             titles = ", ".join(family.title for family in FAMILIES)
             raise RecipeError(f"encoder.name: {self.name} is of none of these families: {titles}")

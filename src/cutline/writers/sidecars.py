@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
-from cutline.documents import evident_encoding, numbered_lines
+from cutline.documents import encoding_of, numbered_lines
 from cutline.errors import DataError
 from cutline.files import read_within, write_whole
 from cutline.folders import has_picture_suffix
@@ -63,7 +63,8 @@ class TextSidecars:
     def with_caption(self, picture: Path, text: str) -> bytes | None:
         path = self.path_for(picture)
         before = sidecar_content(path) if self.existing == "append" else b""
-        encoding = evident_encoding(before)
+        found = encoding_of(before)
+        encoding = found if found.startswith("utf") else "utf-8"
         try:
             held = before.decode(encoding)
         except UnicodeDecodeError:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from cutline.corpus.examples import Entry, Layout, Problem
+from cutline.corpus.examples import Entry, Layout, Problem, Reading
 from cutline.corpus.layouts import (
     coco,
     delimited,
@@ -21,7 +21,7 @@ def _is_metadata(path: Path, head: str, options: ReadOptions) -> bool:
     return path.name.lower() in ("metadata.jsonl", "metadata.csv")
 
 
-def _read_metadata(path: Path, options: ReadOptions) -> Iterator[Entry | Problem]:
+def _read_metadata(path: Path, options: Reading) -> Iterator[Entry | Problem]:
     layout = delimited.LAYOUT if path.suffix.lower() == ".csv" else records.RECORDS
     return layout.read(path, options)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from cutline.corpus.examples import Entry, ImageId, Layout, Problem, malformed
+from cutline.corpus.examples import Entry, ImageId, Layout, Problem, Reading, malformed
 from cutline.documents import read_json
 from cutline.errors import DataError
 from cutline.options import ReadOptions
@@ -32,8 +32,8 @@ def _slim(record: dict[str, Any]) -> dict[str, Any]:
     return kept
 
 
-def _read_coco(path: Path, options: ReadOptions) -> Iterator[Entry | Problem]:
-    stored = read_json(path, options.encoding, _slim)
+def _read_coco(path: Path, options: Reading) -> Iterator[Entry | Problem]:
+    stored = read_json(path, options.decoding, _slim)
     if not isinstance(stored, dict) or not isinstance(stored.get("annotations"), list):
         raise DataError(f"{path}: not a COCO caption file: it has no list of annotations")
 
@@ -86,8 +86,8 @@ def _sentence_as_text(record: dict[str, Any]) -> Any:
     return record
 
 
-def _read_karpathy(path: Path, options: ReadOptions) -> Iterator[Entry | Problem]:
-    stored = read_json(path, options.encoding, _sentence_as_text)
+def _read_karpathy(path: Path, options: Reading) -> Iterator[Entry | Problem]:
+    stored = read_json(path, options.decoding, _sentence_as_text)
     if not isinstance(stored, dict) or not isinstance(stored.get("images"), list):
         raise DataError(f"{path}: not a Karpathy split file: it has no list of images")
     for index, image in enumerate(stored["images"]):

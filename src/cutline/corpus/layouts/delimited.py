@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cutline.corpus.columns import Columns, is_header
-from cutline.corpus.examples import Entry, Layout, Problem, malformed
+from cutline.corpus.examples import Entry, Layout, Problem, Reading, malformed
 from cutline.documents import read_text
 from cutline.errors import DataError
 from cutline.folders import has_picture_suffix
@@ -34,8 +34,8 @@ def _recognises(path: Path, head: str, options: ReadOptions) -> bool:
     return _find(head, options) is not None or path.suffix.lower() in (".csv", ".tsv")
 
 
-def _read(path: Path, options: ReadOptions) -> Iterator[Entry | Problem]:
-    text = read_text(path, options.encoding)
+def _read(path: Path, options: Reading) -> Iterator[Entry | Problem]:
+    text = read_text(path, options.decoding)
     if (table := _find(text, options) or find_table(text, lambda row: True)) is None:
         raise DataError(f"{path}: has no rows with both a picture's name and a caption")
     header, columns = _header_of(table, options, path)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from cutline.corpus.examples import Entry, Layout, Problem, malformed
+from cutline.corpus.examples import Entry, Layout, Problem, Reading, malformed
 from cutline.documents import numbered_lines, read_text
 from cutline.options import ReadOptions
 
@@ -23,8 +23,8 @@ def _recognises(path: Path, head: str, options: ReadOptions) -> bool:
     return 2 * sum(_parse(line) is not None for line in lines) > len(lines)
 
 
-def _read(path: Path, options: ReadOptions) -> Iterator[Entry | Problem]:
-    for number, line in numbered_lines(read_text(path, options.encoding)):
+def _read(path: Path, options: Reading) -> Iterator[Entry | Problem]:
+    for number, line in numbered_lines(read_text(path, options.decoding)):
         if parsed := _parse(line):
             yield Entry(parsed[0], [parsed[1]], number)
         else:

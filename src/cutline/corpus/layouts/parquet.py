@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from cutline.corpus.columns import Columns
-from cutline.corpus.examples import Entry, Layout, Problem, place
+from cutline.corpus.examples import Entry, Layout, Problem, Reading, place
 from cutline.errors import DataError, cause_of, missing_extra
 from cutline.files import read_within
 from cutline.limits import MAX_FILE_BYTES
@@ -92,7 +92,7 @@ def _recognises(path: Path, head: str, options: ReadOptions) -> bool:
     return head.startswith("PAR1") and not path.with_suffix(".tar").exists()
 
 
-def _read(path: Path, options: ReadOptions) -> Iterator[Entry | Problem]:
+def _read(path: Path, options: Reading) -> Iterator[Entry | Problem]:
     if find_spec("pyarrow") is None:
         raise missing_extra("parquet", f"{path}: reading Parquet")
     import pyarrow

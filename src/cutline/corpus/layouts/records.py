@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cutline.corpus.columns import Columns, is_header, texts_in
-from cutline.corpus.examples import UNASSIGNED, Entry, Layout, Problem, malformed
+from cutline.corpus.examples import UNASSIGNED, Entry, Layout, Problem, Reading, malformed
 from cutline.documents import numbered_lines, parse_json, read_json, read_text
 from cutline.errors import DataError
 from cutline.folders import has_picture_suffix
@@ -36,12 +36,12 @@ def _is_records(path: Path, head: str, options: ReadOptions) -> bool:
     return is_header(list(first), options) or bool(named)
 
 
-def _records(path: Path, options: ReadOptions) -> Iterator[tuple[int | str, Any]]:
+def _records(path: Path, options: Reading) -> Iterator[tuple[int | str, Any]]:
     """Each record with its place; or, for a line that isn't JSON, the error."""
-    text = read_text(path, options.encoding)
+    text = read_text(path, options.decoding)
     if re.match(r"\s*\[", text):
         del text
-        for index, record in enumerate(read_json(path, options.encoding)):
+        for index, record in enumerate(read_json(path, options.decoding)):
             yield f"entry {index + 1}", record
         return
     for number, line in numbered_lines(text):
@@ -51,7 +51,7 @@ def _records(path: Path, options: ReadOptions) -> Iterator[tuple[int | str, Any]
             yield number, error
 
 
-def _read_records(path: Path, options: ReadOptions) -> Iterator[Entry | Problem]:
+def _read_records(path: Path, options: Reading) -> Iterator[Entry | Problem]:
     fields: dict[str, None] = {}
     for _, (_, record) in zip(range(_RECORDS_SEARCHED), _records(path, options), strict=False):
         fields |= dict.fromkeys(record if isinstance(record, dict) else ())
@@ -73,8 +73,8 @@ def _is_mapping(path: Path, head: str, options: ReadOptions) -> bool:
     return first is not None and (first[1].isdecimal() or has_picture_suffix(first[1]))
 
 
-def _read_mapping(path: Path, options: ReadOptions) -> Iterator[Entry]:
-    stored = read_json(path, options.encoding)
+def _read_mapping(path: Path, options: Reading) -> Iterator[Entry]:
+    stored = read_json(path, options.decoding)
     if not isinstance(stored, dict):
         raise DataError(f"{path}: not a JSON object of captions by picture")
     for name, captions in stored.items():
@@ -94,8 +94,8 @@ def _post_as_captions(record: dict[str, Any]) -> Any:
     return tuple(texts_in(record["caption"])) if is_post else record
 
 
-def _read_instapic(path: Path, options: ReadOptions) -> Iterator[Entry | Problem]:
-    users = read_json(path, options.encoding, _post_as_captions)
+def _read_instapic(path: Path, options: Reading) -> Iterator[Entry | Problem]:
+    users = read_json(path, options.decoding, _post_as_captions)
     if not isinstance(users, dict):
         raise DataError(f"{path}: not an InstaPIC file: it has no posts by user")
     split = UNASSIGNED if "test2" in path.name else None  # COMIC's test split is `test1`.

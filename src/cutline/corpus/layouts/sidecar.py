@@ -3,13 +3,12 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from cutline.corpus.examples import Entry, Layout, Problem, malformed
+from cutline.corpus.examples import Entry, Layout, Problem, Reading, malformed
 from cutline.corpus.names import canonical
 from cutline.documents import numbered_lines, read_text
 from cutline.errors import DataError
 from cutline.folders import has_picture_suffix, walk
 from cutline.limits import MAX_NOTE_BYTES
-from cutline.options import ReadOptions
 
 
 def pair_sidecars(files: Iterable[Path]) -> dict[Path, Path | None]:
@@ -26,7 +25,7 @@ def pair_sidecars(files: Iterable[Path]) -> dict[Path, Path | None]:
     return pairs
 
 
-def _read(folder: Path, options: ReadOptions) -> Iterator[Entry | Problem]:
+def _read(folder: Path, options: Reading) -> Iterator[Entry | Problem]:
     if not folder.is_dir():
         raise DataError(f"{folder}: the sidecar layout is read from a folder")
     for picture, text in pair_sidecars(walk(folder)).items():
@@ -35,7 +34,7 @@ def _read(folder: Path, options: ReadOptions) -> Iterator[Entry | Problem]:
             yield Problem("empty caption", str(picture), "has no .txt beside it")
             continue
         try:
-            content = read_text(text, options.encoding, MAX_NOTE_BYTES)
+            content = read_text(text, options.decoding, MAX_NOTE_BYTES)
         except DataError as error:
             yield malformed(text, "", str(error).removeprefix(str(text)).lstrip(":0123456789 "))
         else:

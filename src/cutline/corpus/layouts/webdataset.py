@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from cutline.corpus.columns import texts_in
-from cutline.corpus.examples import Entry, Layout, Problem, malformed, place
+from cutline.corpus.examples import Entry, Layout, Problem, Reading, malformed, place
 from cutline.documents import decode_text, numbered_lines, parse_json
 from cutline.errors import DataError, cause_of
 from cutline.files import check_size
@@ -130,7 +130,7 @@ def _recognises(path: Path, head: str, options: ReadOptions) -> bool:
     return path.name.lower().endswith((".tar", ".tar.gz", ".tgz")) or "ustar" in head[150:270]
 
 
-def _read(path: Path, options: ReadOptions) -> Iterator[Entry | Problem]:
+def _read(path: Path, options: Reading) -> Iterator[Entry | Problem]:
     samples: dict[str, _Sample] = {}
     try:
         for member, read in files_in(path):
@@ -154,13 +154,13 @@ def _read(path: Path, options: ReadOptions) -> Iterator[Entry | Problem]:
 
 
 def _add_captions(
-    sample: _Sample, member: Member, read: Callable[[], bytes], options: ReadOptions
+    sample: _Sample, member: Member, read: Callable[[], bytes], options: Reading
 ) -> Iterator[Problem]:
     if (suffix := member.name.rpartition(".")[2].lower()) not in ("txt", "text", "caption", "json"):
         return
     try:
         check_size(member.size, MAX_NOTE_BYTES)
-        text = decode_text(read(), member.name, options.encoding)
+        text = decode_text(read(), str(member), options.decoding)
         if suffix != "json":
             sample.from_text += [line for _, line in numbered_lines(text)]
         elif isinstance(record := parse_json(text), dict):

@@ -1,15 +1,17 @@
 """Pretrained image networks from other libraries: what each is, and how its weights are read."""
 
+import pickle
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from cutline.errors import ModelError, cause_of, some_of
-from cutline.networks.backbones.pth import read_pth
 
 Colour = tuple[float, float, float]
 
@@ -45,10 +47,25 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
     """A safetensors file; or torch's own format, from which nothing but tensors is taken."""
     try:
         if path.suffix in (".pth", ".pt", ".bin"):
-            return read_pth(path)
+            return _read_pth(path)
         return load_file(path)
+    except pickle.UnpicklingError as error:  # Its message advises running what the file holds.
+        raise ModelError(
+            f"{path}: can't be read as weights: torch refuses it as damaged, or as holding more "
+            "than tensors; save the network's state_dict()"
+        ) from error
     except Exception as error:  # Each format's reader has errors of its own.
         raise ModelError(f"{path}: can't be read as weights: {cause_of(error)[:120]}") from error
+
+
+def _read_pth(path: Path) -> dict[str, Tensor]:
+    """The tensors at the top, or under `state_dict`."""
+    with warnings.catch_warnings(action="ignore"):
+        stored = torch.load(path, map_location="cpu", weights_only=True)
+    named = stored.get("state_dict", stored).items() if isinstance(stored, dict) else ()
+    if tensors := {str(key): it.detach() for key, it in named if isinstance(it, Tensor)}:
+        return tensors
+    raise ValueError("it holds no dictionary of tensors; save the network's state_dict()")
 
 
 @contextmanager
