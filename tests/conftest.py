@@ -1,13 +1,16 @@
+import gc
 import io
-import json
 import os
+import shutil
 import signal
 import sys
 from dataclasses import dataclass
-from unittest.mock import patch
+from functools import cache
+from pathlib import Path
 
 import pytest
 from drawing import TINY, draw_many, drawn_corpus, save_tiny_encoder, save_tiny_resnet
+from filelock import FileLock
 from hypothesis import settings
 
 import cutline
@@ -18,6 +21,8 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 # A shell's background job ignores Ctrl-C, which some tests send.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Imports and tracing make millions of objects and little garbage.
+gc.set_threshold(100_000)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -35,22 +40,75 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda it: place.get(it.path.stem, len(place)))
 
 
+def pytest_collection_finish():
+    gc.freeze()
+
+
+@pytest.fixture(scope="session")
+def common_folder(tmp_path_factory):
+    """All the workers of this session share it, and no other session does."""
+    own = tmp_path_factory.getbasetemp()
+    return own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+
+@pytest.fixture(scope="session")
+def made_once(common_folder):
+    """Gives the folder of that name, which the first worker to ask for it fills with `make`."""
+
+    def made_once(name, make):
+        folder, done = common_folder / name, common_folder / f"{name}.done"
+        with FileLock(common_folder / f"{name}.lock"):
+            if not done.exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                make(folder)
+                done.touch()
+        return folder
+
+    return made_once
+
+
 @pytest.fixture(scope="session", autouse=True)
-def _own_cache(tmp_path_factory):
+def _common_cache(common_folder):
+    (common_folder / "cache" / "graphs").mkdir(parents=True, exist_ok=True)
     with pytest.MonkeyPatch.context() as changes:
-        changes.setenv("CUTLINE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        changes.setenv("CUTLINE_CACHE", str(common_folder / "cache"))
+        yield
+
+
+@pytest.fixture
+def new_cache(common_folder, monkeypatch):
+    """Changes to a cache that holds nothing but the session's graphs, which are slow to trace."""
+
+    def new_cache(folder):
+        (folder := Path(folder).resolve()).mkdir(exist_ok=True)
+        (folder / "graphs").symlink_to(common_folder / "cache" / "graphs")
+        monkeypatch.setenv("CUTLINE_CACHE", str(folder))
+        return folder
+
+    return new_cache
+
+
+@pytest.fixture(scope="session")
+def operators_listed_once():
+    """Torch's exporter spends most of a second on the same list, for every graph."""
+    from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+    with pytest.MonkeyPatch.context() as changes:
+        listed = staticmethod(cache(ONNXRegistry.from_torchlib))
+        changes.setattr(ONNXRegistry, "from_torchlib", listed)
         yield
 
 
 @pytest.fixture(scope="session")
-def tiny(tmp_path_factory):
+def tiny(made_once, operators_listed_once):
     """Settings for a model that trains in seconds."""
-    return TINY | {"encoder.name": str(save_tiny_encoder(tmp_path_factory.mktemp("encoder")))}
+    return TINY | {"encoder.name": str(made_once("encoder", save_tiny_encoder))}
 
 
 @pytest.fixture(scope="session")
-def resnet(tmp_path_factory):
-    return save_tiny_resnet(tmp_path_factory.mktemp("resnet"))
+def resnet(made_once):
+    return made_once("resnet", save_tiny_resnet)
 
 
 @pytest.fixture(scope="session")
@@ -59,24 +117,10 @@ def shapes(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def model(tmp_path_factory, shapes, tiny):
-    return cutline.train(shapes, tmp_path_factory.mktemp("runs") / "model", settings=tiny).model
-
-
-@pytest.fixture(scope="session")
-def borrowed_graphs(model):
-    """Export takes most of a tiny run's time, so runs like `model` borrow its graphs."""
-    from cutline.networks.tracing import Graph
-
-    listed = json.loads((model / "model.json").read_text())["graphs"]
-    graphs = {name: Graph.of((model / name).read_bytes()) for name in listed}
-    return lambda: patch("cutline.training.publisher.export_graphs", lambda *networks: graphs)
-
-
-@pytest.fixture
-def graphs_made_once(borrowed_graphs):
-    with borrowed_graphs():
-        yield
+def model(made_once, tmp_path_factory, shapes, tiny):
+    """Each worker has its own copy, since even a refused `--resume` takes the folder's lock."""
+    trained = made_once("model", lambda folder: cutline.train(shapes, folder, settings=tiny))
+    return shutil.copytree(trained, tmp_path_factory.mktemp("runs") / "model")
 
 
 @pytest.fixture

@@ -39,23 +39,8 @@ def blocks(page, *languages):
     return [(language, code) for language, code in found if language in languages]
 
 
-@pytest.fixture(scope="module")
-def traced():
-    """Tracing takes most of a toy run's time, so runs of one shape share their graphs."""
-    graphs, export = {}, publisher.export_graphs
-
-    def once(encoder, pool, decoder):
-        shapes = [it.shape for network in (pool, decoder) for it in network.buffers()]
-        key = repr([encoder.record, decoder, shapes, [it.shape for it in decoder.parameters()]])
-        if key not in graphs:
-            graphs[key] = export(encoder, pool, decoder)
-        return graphs[key]
-
-    return once
-
-
 @pytest.fixture
-def toy_world(tmp_path, monkeypatch, model, tiny, traced):
+def toy_world(tmp_path, monkeypatch, model, tiny):
     """Every name that the docs use, where each recipe and the default model is a tiny one."""
     monkeypatch.chdir(tmp_path)
     photos = drawn_corpus(Path("my-photos"), 63)
@@ -102,7 +87,6 @@ def toy_world(tmp_path, monkeypatch, model, tiny, traced):
     monkeypatch.setattr(recipe, "_read", read_small)
     monkeypatch.setattr(folder, "_DEFAULT_FOLDER", model)
     monkeypatch.setattr("cutline.model.folder._from_hub", lambda name: model)
-    monkeypatch.setattr(publisher, "export_graphs", traced)
     monkeypatch.setenv("SLURM_ARRAY_TASK_ID", "3")
     monkeypatch.syspath_prepend("examples")
     yield

@@ -15,11 +15,11 @@ VERSIONS = sorted(it.parent.name for it in STORED.glob("*/expected.json"))
 
 
 @pytest.fixture(params=VERSIONS)
-def expected(request, tmp_path, monkeypatch):
+def expected(request, tmp_path, monkeypatch, new_cache):
     """It goes into a copy of one version's folder."""
     shutil.copytree(STORED, tmp_path / "stored")
     shutil.copytree(STORED / "encoder", tmp_path / "encoders" / "example--tiny-encoder")
-    monkeypatch.setenv("CUTLINE_CACHE", str(tmp_path))
+    new_cache(tmp_path)
     monkeypatch.chdir(tmp_path / "stored" / request.param)
     return json.loads(Path("expected.json").read_text())
 
@@ -45,6 +45,7 @@ def test_a_recipe_means_what_it_meant(expected):
     assert expected["recipe"].items() <= cutline.info(recipe="recipe.toml")["recipe"].items()
 
 
+@pytest.mark.usefixtures("operators_listed_once")
 def test_a_run_goes_on_with_its_weights_its_optimiser_and_its_log(expected):
     def steps():
         return load_file("run/checkpoint.safetensors")["optimiser/embed.weight/step"]

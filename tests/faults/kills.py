@@ -1,6 +1,6 @@
 """Kill commands with SIGKILL at seeded moments, run them again, and compare with an unbroken run.
 
-python tests/faults/kills.py [--kills 30] [--seed 0] [--borrow-graphs] [JOB...]
+python tests/faults/kills.py [--kills 30] [--seed 0] [--graphs FOLDER] [JOB...]
 
 A moment is a report of progress, or a file's being opened to write, renamed or removed. The kill
 comes at one, or a little after it. Moments of each kind take turns, so that the rare are covered.
@@ -18,7 +18,6 @@ import threading
 import traceback
 from collections import Counter
 from pathlib import Path
-from unittest.mock import patch
 
 os.environ["OMP_NUM_THREADS"] = "1"  # Every command is a fork of this process.
 sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -27,8 +26,7 @@ from drawing import TINY, draw_many, drawn_corpus, flags, save_tiny_encoder
 from safetensors.numpy import load_file
 
 from cutline.cli import console, main
-from cutline.networks.tracing import Graph
-from cutline.training import feature_cache, loop, publisher
+from cutline.training import feature_cache, loop
 from cutline.training import run as _imported_before_the_forks  # noqa: F401
 
 STAGES = {"train.epochs": 2, "train.augment": "flip", "self_critical.method": "sample"}
@@ -98,6 +96,9 @@ def run(folder, arguments, kill=(None, 0, 0)):
 
 def begun(root, name):
     shutil.copytree(root / "photos", root / name / "photos")
+    if (root / "graphs").exists():
+        (root / name / "cache").mkdir()
+        (root / name / "cache" / "graphs").symlink_to(root / "graphs")
     return root / name
 
 
@@ -158,7 +159,9 @@ def try_job(root, job, kills, rng):
     return faults
 
 
-def prepare(root, borrow_graphs):
+def prepare(root, graphs):
+    if graphs:
+        (root / "graphs").symlink_to(graphs.resolve(strict=True))
     save_tiny_encoder(root / "encoder")
     drawn_corpus(root / "shapes", 90)
     for name in list(draw_many(root / "photos", 40, seed=2))[::2]:
@@ -166,9 +169,6 @@ def prepare(root, borrow_graphs):
     first = begun(root, "first")
     assert run(first, JOBS["train"])[0] == 0, (first / "log").read_text()
     (first / "out").rename(root / "model")
-    if borrow_graphs:
-        graphs = {it.name: Graph.of(it.read_bytes()) for it in (root / "model").glob("*.onnx")}
-        patch.object(publisher, "export_graphs", lambda *networks: graphs).start()
 
 
 if __name__ == "__main__":
@@ -176,10 +176,10 @@ if __name__ == "__main__":
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(JOBS))
     parser.add_argument("--kills", type=int, default=30, help="for each job")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--borrow-graphs", action="store_true", help="spare training its export")
+    parser.add_argument("--graphs", type=Path, help="a cache of graphs, to spare each its tracing")
     asked = parser.parse_intermixed_args()
     with tempfile.TemporaryDirectory() as scratch:
-        prepare(root := Path(scratch).resolve(), asked.borrow_graphs)
+        prepare(root := Path(scratch).resolve(), asked.graphs)
         jobs = asked.jobs or JOBS
         faults = sum(try_job(root, it, asked.kills, random.Random(asked.seed)) for it in jobs)
     print(f"{len(jobs) * asked.kills - faults} of {len(jobs) * asked.kills} kills survived")

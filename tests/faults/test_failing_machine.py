@@ -21,7 +21,6 @@ from cutline.training import updates
 
 CUTLINE = f"{shlex.quote(sys.executable)} -m cutline"
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's devices and mounts")
-pytestmark = pytest.mark.usefixtures("graphs_made_once")
 
 
 def shell(script, *before):
@@ -128,10 +127,12 @@ def test_a_download_that_breaks_off_gets_one_line_and_works_the_next_time(model,
         assert shell(f"{line} --model someone/shapes").stdout.count("\n") == len(photos)
 
 
-def test_two_runs_fill_one_cache_and_a_damaged_shard_is_made_again(tiny, photos, monkeypatch):
+def test_two_runs_fill_one_cache_and_a_damaged_shard_is_made_again(
+    tiny, photos, monkeypatch, new_cache
+):
     data, settings, rivals = drawn_corpus(Path("data"), 45), tiny | {"train.epochs": 1}, []
     cutline.train(data, "alone", settings=settings)
-    monkeypatch.setenv("CUTLINE_CACHE", "cache")
+    new_cache("cache")
     monkeypatch.setattr("cutline.training.feature_cache._SHARD_PICTURES", 8)
 
     def start_a_rival(event):
@@ -149,9 +150,9 @@ def test_two_runs_fill_one_cache_and_a_damaged_shard_is_made_again(tiny, photos,
     assert rivals
 
 
-def test_a_picture_that_changes_is_never_taken_from_the_cache(tiny, photos, monkeypatch):
+def test_a_picture_that_changes_is_never_taken_from_the_cache(tiny, photos, new_cache):
     data, settings = drawn_corpus(Path("data"), 45), tiny | {"train.epochs": 1}
-    monkeypatch.setenv("CUTLINE_CACHE", "cache")
+    new_cache("cache")
     cutline.train(data, "before", settings=settings)
     times = (data / "000.png").stat()
     shutil.copy("photos/004.png", data / "000.png")
@@ -159,7 +160,7 @@ def test_a_picture_that_changes_is_never_taken_from_the_cache(tiny, photos, monk
     with pytest.raises(cutline.CutlineError, match="began with other pictures"):
         cutline.train(data, "before", resume=True)
     cutline.train(data, "after", settings=settings)
-    monkeypatch.setenv("CUTLINE_CACHE", "empty")
+    new_cache("empty")
 
     def change(event):
         if getattr(event, "text", "").startswith("Encoding"):

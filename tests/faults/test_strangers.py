@@ -158,7 +158,6 @@ def spoil_run(path, change):
     save_file(tensors, path, {"cutline-run": json.dumps(run)})
 
 
-@pytest.mark.usefixtures("graphs_made_once")
 @pytest.mark.parametrize(
     ("change", "said"),
     [

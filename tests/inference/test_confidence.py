@@ -94,7 +94,6 @@ def test_calibrated_confidence_is_the_chance_of_being_right_and_falls_far_from_t
     assert confidence.in_caption(said[0], confidence.distances(np.eye(32)[9:10])[0]) < 0.01
 
 
-@pytest.mark.usefixtures("graphs_made_once")
 def test_a_hundred_validation_pictures_calibrate_a_model(model, tiny, tmp_path):
     for split, count in (("train", 108), ("val", 100)):
         drawn_corpus(tmp_path / "data" / split, count)

@@ -21,6 +21,8 @@ from cutline.networks.tracing import encoder_graph
 from cutline.options import Speed
 from cutline.recipe import EncoderSettings
 
+pytestmark = pytest.mark.usefixtures("operators_listed_once")
+
 PIXELS = np.random.default_rng(0).integers(0, 256, (3, 72, 72, 3), np.uint8)
 
 

@@ -56,21 +56,23 @@ def test_files_that_do_not_belong_are_refused(run, photos, copy, name, change, s
     assert run("caption", "photos", "--model", copy).refused(said)
 
 
-def test_the_encoder_is_fetched_once_at_its_revision(copy, tiny, photos, tmp_path, monkeypatch):
+def test_the_encoders_weights_and_configuration_are_fetched_once_at_its_revision(
+    copy, tiny, photos, tmp_path, monkeypatch
+):
     edit(
         copy / "model.json", lambda it: it["encoder"].update(name="some/encoder", revision="f" * 40)
     )
     asked = []
 
     def download(name, file_name, revision):
-        asked.append((name, revision))
+        asked.append((name, file_name, revision))
         return os.path.join(tiny["encoder.name"], file_name)
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     monkeypatch.setattr(huggingface_hub.file_download, "get_hf_file_metadata", lambda url: None)
     path, text = next(iter(photos.items()))
     assert [cutline.Captioner.load(copy).caption(path).text for _ in range(2)] == [text, text]
-    assert asked == [("some/encoder", "f" * 40)]
+    assert asked == [("some/encoder", it, "f" * 40) for it in ("model.safetensors", "config.json")]
 
     (prepared,) = (tmp_path / "cache" / "prepared").iterdir()
     prepared.write_bytes(b"damaged")

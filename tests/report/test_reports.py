@@ -80,9 +80,7 @@ def test_an_evaluation_report_shows_models_side_by_side(run, browser, model, hos
         assert all(it in differing.inner_text() for it in ("a red", "a pink", "<b>other", HOSTILE))
 
 
-def test_a_run_report_has_curves_and_captions_by_epoch(
-    run, browser, model, shapes, tmp_path, graphs_made_once
-):
+def test_a_run_report_has_curves_and_captions_by_epoch(run, browser, model, shapes, tmp_path):
     copy, report = shutil.copytree(model, tmp_path / "<script>"), tmp_path / "a.html"
     assert run("train", shapes, "--out", copy, "--resume", "--report", report).status == 0
     training = cutline.info(copy)["training"]
@@ -98,9 +96,7 @@ def test_a_run_report_has_curves_and_captions_by_epoch(
             assert kept == example.locator("p").inner_text()
 
 
-def test_the_loss_curve_is_of_updates_alone(
-    run, model, shapes, tmp_path, graphs_made_once, monkeypatch
-):
+def test_the_loss_curve_is_of_updates_alone(run, model, shapes, tmp_path, monkeypatch):
     drawn = {}
     monkeypatch.setattr(
         "cutline.report.pages.curves", lambda lines, _, up: drawn.update({up: lines}) or ""

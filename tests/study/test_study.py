@@ -59,9 +59,8 @@ def file(tmp_path_factory, shapes, tiny):
 
 
 @pytest.fixture(scope="module")
-def done(file, borrowed_graphs):
-    with borrowed_graphs():
-        return cutline.run_study(file, file.parent / "out")
+def done(file):
+    return cutline.run_study(file, file.parent / "out")
 
 
 def rows_in(result):
@@ -110,17 +109,16 @@ def test_its_figures_are_those_of_evaluate_and_score(done, file, shapes, tmp_pat
         )
 
 
-def test_shards_divide_the_work_and_a_stopped_study_resumes(done, file, tmp_path, borrowed_graphs):
+def test_shards_divide_the_work_and_a_stopped_study_resumes(done, file, tmp_path):
     def stop(event):
         if isinstance(event, cutline.Notice) and event.text.startswith("Epoch 2/5"):
             raise KeyboardInterrupt
 
     events = []
-    with borrowed_graphs():
-        with pytest.raises(KeyboardInterrupt):
-            cutline.run_study(file, tmp_path / "a", shard="1/2", on_event=stop)
-        cutline.run_study(file, tmp_path / "a", shard="1/2", on_event=events.append)
-        cutline.run_study(file, tmp_path / "b", shard="2/2")
+    with pytest.raises(KeyboardInterrupt):
+        cutline.run_study(file, tmp_path / "a", shard="1/2", on_event=stop)
+    cutline.run_study(file, tmp_path / "a", shard="1/2", on_event=events.append)
+    cutline.run_study(file, tmp_path / "b", shard="2/2")
     said = [it.text for it in events if isinstance(it, cutline.Notice)]
     assert [it[:9] for it in said if re.match(r"Epoch \d/5", it)] == [
         f"Epoch {n}/5" for n in (3, 4, 5)

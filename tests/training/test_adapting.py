@@ -44,7 +44,6 @@ def test_known_words_keep_their_codes_and_skill_and_new_ones_are_learned(model, 
         cutline.Captioner.load([model, run])
 
 
-@pytest.mark.usefixtures("graphs_made_once")
 def test_a_self_critical_stage_raises_a_weak_models_cider(shapes, tiny, tmp_path):
     settings = tiny | {"train.epochs": 2, "train.learning_rate": 5e-3}
     weak = cutline.train(shapes, tmp_path / "weak", settings=settings)
@@ -58,7 +57,6 @@ def test_a_self_critical_stage_raises_a_weak_models_cider(shapes, tiny, tmp_path
     assert after["cider"] > 1.1 * before["cider"]
 
 
-@pytest.mark.usefixtures("graphs_made_once")
 def test_it_resumes_without_the_model_that_it_started_from(run, model, shapes, tmp_path):
     first = shutil.copytree(model, tmp_path / "first")
     out = ("--out", tmp_path / "run")
@@ -88,7 +86,6 @@ def test_a_small_corpus_sets_its_own_epochs_and_its_new_words_get_a_symbol_each(
     assert cutline.caption(data / "006.png", run).text == "a crimson plus sign"
 
 
-@pytest.mark.usefixtures("graphs_made_once")
 @pytest.mark.parametrize(("times", "no_repeat"), [(1, 2), (2, 0)])
 def test_repeats_are_allowed_where_the_captions_have_them(tiny, tmp_path, times, no_repeat):
     data = drawn_corpus(

@@ -31,9 +31,9 @@ def test_cached_features_are_those_of_torch(model, shapes, precision, least, mos
 
 
 def test_a_cache_that_the_disk_cannot_hold_is_refused_before_it_is_begun(
-    run, tiny, shapes, tmp_path, monkeypatch, graphs_made_once
+    run, tiny, shapes, tmp_path, monkeypatch, new_cache
 ):
-    monkeypatch.setenv("CUTLINE_CACHE", str(tmp_path / "cache"))
+    new_cache(tmp_path / "cache")
     monkeypatch.setattr(shutil, "disk_usage", lambda path: namedtuple("Usage", "free")(100_000))
     ran = run("train", shapes, "--out", tmp_path / "out", *flags(tiny))
     assert ran.status == 2

@@ -1,20 +1,17 @@
 """A batch gives the same update, however it is split over passes and processes."""
 
-import os
 import re
 import socket
-import subprocess
 import sys
 
 import numpy as np
 import pytest
 import torch
 from drawing import drawn_corpus, flags
+from forking import started
 from safetensors.torch import load_file
 
 import cutline
-
-pytestmark = pytest.mark.usefixtures("graphs_made_once")
 
 # Dropout is drawn for each part of a batch, and Adam would blow rounding errors up to whole steps.
 SETTINGS = {"decoder.dropout": 0, "train.adam_epsilon": 1e-3, "train.augment": "flip"}
@@ -25,13 +22,12 @@ SETTINGS |= {"fine_tune.encoder_learning_rate": 1e-3, "self_critical.learning_ra
 SETTINGS |= {"self_critical.method": "sample"}
 IN_PASSES = {f"{stage}.accumulate": 2 for stage in ("train", "fine_tune", "self_critical")}
 
-WITHOUT_EXPORT = """
+COMMAND = """
 import os
 from cutline.cli import main
-from cutline.training import publisher, updates
+from cutline.training import updates
 if os.environ.get("DYING") == os.environ["RANK"]:
     updates.Updater.update = lambda *batch: os._exit(9)
-publisher.export_graphs = lambda *networks: {}
 main()
 """
 
@@ -43,26 +39,16 @@ def run_two(arguments, **environment):
     store = torch.distributed.TCPStore(
         "127.0.0.1", port, is_master=True, master_listen_fd=listening.detach(), use_libuv=False
     )
-    shared = os.environ | environment | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(store.port)}
+    shared = environment | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(store.port)}
     shared |= {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "TORCHELASTIC_USE_AGENT_STORE": "True"}
     shared |= {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
-    processes = [
-        subprocess.Popen(
-            [sys.executable, "-c", WITHOUT_EXPORT, *map(str, arguments)],
-            env=shared | {"RANK": rank, "LOCAL_RANK": rank},
-            stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True,
-        )
-        for rank in "01"
-    ]  # fmt: skip
-    try:
-        # Some versions of torch's own C++ announce the connection.
-        said = [
-            re.sub(r"\[Gloo\] Rank .*\n", "", it.communicate(timeout=200)[0]) for it in processes
-        ]
-        return [(text, it.returncode) for text, it in zip(said, processes, strict=True)]
-    finally:
-        for process in processes:
-            process.kill()
+    with (
+        started(COMMAND, *arguments, **shared, RANK="0", LOCAL_RANK="0") as leader,
+        started(COMMAND, *arguments, **shared, RANK="1", LOCAL_RANK="1") as follower,
+    ):
+        ended = leader(), follower()
+    # Some versions of torch's own C++ announce the connection.
+    return [(re.sub(r"\[Gloo\] Rank .*\n", "", said), status) for said, status in ended]
 
 
 def assert_same_run(folder, other):
@@ -83,25 +69,26 @@ def test_accumulated_passes_match_one(shapes, tiny, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
-def test_two_processes_share_the_encoding_and_match_one(tiny, tmp_path):
-    data, cache = drawn_corpus(tmp_path / "data", 90), tmp_path / "cache"
+def test_two_processes_share_the_encoding_and_match_one(tiny, tmp_path, new_cache):
+    data, cache = drawn_corpus(tmp_path / "data", 90), new_cache(tmp_path / "cache")
     arguments = ["train", data, "--out", tmp_path / "two", *flags(tiny | SETTINGS | IN_PASSES)]
-    (said, status), follower = run_two(arguments, CUTLINE_CACHE=str(cache))
+    (said, status), follower = run_two(arguments)
     assert (status, follower) == (0, ("", 0)), said
     assert "2 processes" in said
     for features in (cache / "features").iterdir():
         first, second = (set(np.load(it)["key"]) for it in features.iterdir())
         assert first.isdisjoint(second)
 
+    new_cache(tmp_path / "other-cache")
     cutline.train(data, tmp_path / "one", settings=tiny | SETTINGS)
     assert_same_run(tmp_path / "one", tmp_path / "two")
 
     longer = ["--resume", "--set", "self_critical.epochs=2"]
-    assert [status for _, status in run_two(arguments + longer, CUTLINE_CACHE=str(cache))] == [0, 0]
+    assert [status for _, status in run_two(arguments + longer)] == [0, 0]
     cutline.train(data, tmp_path / "one", resume=True, settings={"self_critical.epochs": 2})
     assert_same_run(tmp_path / "one", tmp_path / "two")
 
     longer = ["--resume", "--set", "self_critical.epochs=3"]
-    (said, status), _ = run_two(arguments + longer, CUTLINE_CACHE=str(cache), DYING="1")
+    (said, status), _ = run_two(arguments + longer, DYING="1")
     assert (status, "Traceback" in said) == (2, False)
     assert said.splitlines()[-1].startswith("error: lost touch with another process")

@@ -11,8 +11,6 @@ from safetensors.torch import load_file
 import cutline
 from cutline.training import validation
 
-pytestmark = pytest.mark.usefixtures("graphs_made_once")
-
 
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}

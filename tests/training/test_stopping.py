@@ -2,19 +2,17 @@
 
 import json
 import signal
-import subprocess
 import sys
 
 import pytest
 import torch
 from drawing import flags
+from forking import started
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import cutline
 from cutline.training import loop
-
-pytestmark = pytest.mark.usefixtures("graphs_made_once")
 
 CHAIN = {"train.epochs": 2, "train.augment": "flip", "train.tensorboard": True}
 CHAIN |= {"self_critical.method": "sample"}
@@ -25,8 +23,7 @@ for stage in ("fine_tune", "self_critical"):
 KILLING = """
 import os, sys
 from cutline.cli import main, console
-from cutline.training import loop, publisher
-publisher.export_graphs = lambda *networks: {}
+from cutline.training import loop
 number, reports = int(sys.argv.pop(1)), []
 loop._CHECKPOINT_SECONDS = 0 if number == 9 else 1000
 def report(self, event, show=console._Display.__call__):
@@ -39,12 +36,9 @@ main()
 """
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def unbroken(shapes, tiny, tmp_path_factory):
-    folder = tmp_path_factory.getbasetemp() / "unbroken"
-    if not folder.exists():
-        cutline.train(shapes, folder, settings=tiny | CHAIN)
-    return folder
+    return cutline.train(shapes, tmp_path_factory.mktemp("unbroken"), settings=tiny | CHAIN).model
 
 
 def logged(folder):
@@ -87,10 +81,11 @@ def test_stopped_in_any_stage(shapes, tiny, unbroken, tmp_path, stage, how):
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGKILL"])
 def test_killed_in_mid_epoch(shapes, tiny, unbroken, tmp_path, name):
     number = getattr(signal, name)
-    command = [sys.executable, "-c", KILLING, str(int(number)), "train", shapes, "--out", tmp_path]
-    ran = subprocess.run(command + flags(tiny | CHAIN), capture_output=True, text=True, timeout=200)
-    assert ran.returncode == -number
-    assert ("Saved, " in ran.stderr) == (name == "SIGTERM")
+    command = ["train", shapes, "--out", tmp_path, *flags(tiny | CHAIN)]
+    with started(KILLING, int(number), *command) as finish:
+        said, status = finish()
+    assert status == -number, said
+    assert ("Saved, " in said) == (name == "SIGTERM")
     first = assert_resumes(shapes, tmp_path, unbroken)
     assert first.total / 2 < first.done < first.total
 

@@ -4,10 +4,12 @@ import hashlib
 import io
 import logging
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass
+from functools import cache, partial
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -17,11 +19,11 @@ from torch import Tensor, nn
 from torch.export import Dim
 
 from cutline._version import VERSION
-from cutline.files import cache_folder, cache_root, write_whole
+from cutline.files import cache_folder, cache_root, sha256_of, write_whole
 from cutline.inference.onnx import ATTENTION, NEXT
 from cutline.model.folder import ENCODER_GRAPH, FILLED_LATER, START_GRAPH, STEP_GRAPH
 from cutline.networks.decoder import Decoder
-from cutline.networks.encoder import Encoder
+from cutline.networks.encoder import Encoder, digest_of
 from cutline.networks.layers import GridPool
 from cutline.search import State
 
@@ -153,7 +155,8 @@ def export_graphs(encoder: Encoder, pool: GridPool, decoder: Decoder) -> dict[st
         state, by_part = _under_way(decoder, state, symbols)
     shared, carried = decoder._state_names(state)
     keys = {f"decoder.{key}": key for key, it in decoder.state_dict().items() if is_weight(it)}
-    start = trace(
+    trace_start = partial(
+        trace,
         _Start(pool, decoder),
         {"features": features, "embedding": embedding},
         [_BY_IMAGE] * 2,
@@ -161,13 +164,20 @@ def export_graphs(encoder: Encoder, pool: GridPool, decoder: Decoder) -> dict[st
         keys,
     )
     parts = dict(zip(shared + carried, state.image + state.hypothesis, strict=True))
-    step = trace(
+    trace_step = partial(
+        trace,
         _Step(decoder, len(shared)),
         {"symbols": symbols, **parts},
         [_BY_HYPOTHESIS, (*[_BY_IMAGE] * len(shared), *by_part)],
         ["scores", *[ATTENTION] * attends, *(NEXT + name for name in carried)],
         keys,
     )
+    if type(decoder).__module__.startswith(f"{__package__}."):
+        built = [_build_of(pool), _build_of(decoder), features.shape, embedding.shape]
+        start = _cached([START_GRAPH, built], trace_start)
+        step = _cached([STEP_GRAPH, built], trace_step)
+    else:  # A user's decoder may depend on anything, and its code changes from run to run.
+        start, step = trace_start(), trace_step()
     return {ENCODER_GRAPH: encoder_graph(encoder), START_GRAPH: start, STEP_GRAPH: step}
 
 
@@ -190,26 +200,50 @@ def is_weight(tensor: Tensor) -> bool:
 
 
 def encoder_graph(encoder: Encoder) -> Graph:
-    """It takes most of an export's time and is the same for every decoder, so it is cached."""
-    makers = [version(name) for name in ("torch", "onnxscript", "timm", "transformers")]
-    identity = repr([VERSION, makers, encoder.record.model_dump_json(), repr(encoder)])
-    path = cache_root() / "graphs" / f"{hashlib.sha256(identity.encode()).hexdigest()[:24]}.bin"
-    with suppress(OSError):
-        stored = path.read_bytes()
-        if hashlib.sha256(content := stored[32:]).digest() == stored[:32]:
-            return Graph.of(content)
     size, device = encoder.record.preprocessing.size, encoder.mean.device
-    graph = trace(
+    trace_encoder = partial(
+        trace,
         encoder,
         {"pixels": torch.zeros(_IMAGES, size, size, 3, dtype=torch.uint8, device=device)},
         [_BY_IMAGE],
         ["features", "embedding"],
         {f"backbone.network.{name}": key for name, key in encoder.file_keys.items()},
     )
+    return _cached([encoder.record.model_dump_json(), repr(encoder)], trace_encoder)
+
+
+def _cached(identity: list[Any], make: Callable[[], Graph]) -> Graph:
+    """Tracing takes seconds. A cache that is damaged or can't be written costs only those."""
+    name = hashlib.sha256(repr([_makers(), identity]).encode()).hexdigest()[:24]
+    path = cache_root() / "graphs" / f"{name}.bin"
+    with suppress(OSError):
+        stored = path.read_bytes()
+        if hashlib.sha256(content := stored[32:]).digest() == stored[:32]:
+            return Graph.of(content)
+    graph = make()
     with suppress(OSError):
         cache_folder("graphs")
         write_whole(path, hashlib.sha256(graph.content).digest() + graph.content)
     return graph
+
+
+@cache
+def _makers() -> list[str]:
+    """The code behind a graph. In a checkout, ours changes while its version stays."""
+    libraries = [version(name) for name in ("torch", "onnxscript", "timm", "transformers")]
+    return [VERSION, *libraries, *map(sha256_of, sorted(Path(__file__).parent.rglob("*.py")))]
+
+
+def _build_of(network: nn.Module) -> list[Any]:
+    """All that one of our networks is, but for its weights' values and its rates of dropout."""
+    build: list[Any] = [(name, it.shape, it.dtype) for name, it in network.named_parameters()]
+    build += [(name, digest_of(it)) for name, it in network.named_buffers()]
+    for name, module in network.named_modules():
+        if not isinstance(module, nn.Dropout):
+            own = {key: it for key, it in vars(module).items() if not key.startswith("_")}
+            del own["training"]
+            build.append((name, type(module), own))
+    return build
 
 
 class _Start(nn.Module):
