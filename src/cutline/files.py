@@ -5,10 +5,11 @@ import hashlib
 import os
 import re
 import shutil
+import stat
 import sys
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -119,6 +120,24 @@ def leftovers_in(folder: Path) -> list[Path]:
 def write_whole(path: Path, content: bytes | str, owner: str | None = None) -> None:
     with written_aside(path, owner) as aside:
         aside.write_bytes(content.encode("utf-8") if isinstance(content, str) else content)
+
+
+def check_not_an_input(output: Path, inputs: Iterable[object]) -> None:
+    """Refuse an output that is one of the command's inputs, by whatever name or link.
+
+    An input is a path or an open file's number. Others, such as None or a mapping, are no files.
+    """
+    try:
+        written = output.stat()
+    except OSError:
+        return
+    if not stat.S_ISREG(written.st_mode):  # A terminal is read and written at once.
+        return
+    for source in inputs:
+        if isinstance(source, str | os.PathLike | int):
+            with suppress(OSError, ValueError):
+                if os.path.samestat(written, os.stat(source)):
+                    raise CutlineError(f"{output}: is also an input; choose another name")
 
 
 def sha256_of(path: Path) -> str:

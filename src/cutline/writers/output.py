@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cutline.errors import CutlineError
-from cutline.files import cache_root, naming, sha256_of, written_aside
+from cutline.files import cache_root, check_not_an_input, naming, sha256_of, written_aside
 from cutline.folders import has_picture_suffix
 from cutline.images import looks_like_a_picture
 
@@ -23,7 +23,7 @@ def is_stream(path: Path) -> bool:
 
 def check_output(
     path: Path,
-    inputs: Iterable[Path | None] = (),
+    inputs: Iterable[object] = (),
     overwrite: bool = False,
     remedy: str = "delete it, or choose another name",
 ) -> None:
@@ -34,8 +34,7 @@ def check_output(
         raise CutlineError(f"{path}: a folder, where a file's name is needed")
     if has_picture_suffix(path.name) or looks_like_a_picture(str(path)):
         raise CutlineError(f"{path}: a picture's name, and cutline never writes over a picture")
-    if any(it is not None and _real(it) == _real(path) for it in inputs):
-        raise CutlineError(f"{path}: is also an input; choose another name")
+    check_not_an_input(path, inputs)
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise CutlineError(f"{path}: can't write in {folder}")
