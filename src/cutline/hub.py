@@ -29,5 +29,25 @@ def _status_of(error: BaseException | None) -> int | None:
 
 
 def why_it_failed(error: Exception) -> str:
+    from huggingface_hub import constants
+    from huggingface_hub.errors import LocalEntryNotFoundError
+
+    if constants.HF_HUB_OFFLINE:
+        return (
+            "it isn't in the cache, and HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE forbids a download"
+        )
     status = _status_of(error) or _status_of(error.__cause__)
-    return f"the hub answered {status}" if status else cause_of(error).rstrip(".")[:120]
+    if status in (401, 403):  # Without a token, the hub also answers so for a name that it lacks.
+        return (
+            f"the hub answered {status}: the name is wrong, or the model is private or gated and "
+            "needs an HF_TOKEN that may read it"
+        )
+    if status:
+        return f"the hub answered {status}"
+    if isinstance(error, LocalEntryNotFoundError) and error.__cause__:
+        return f"{constants.ENDPOINT} can't be reached: {_briefly(error.__cause__)}"
+    return _briefly(error)
+
+
+def _briefly(error: BaseException) -> str:
+    return cause_of(error).rstrip(".")[:120]

@@ -47,9 +47,10 @@ def java(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("JAVA_HOME", raising=False)
 
-    def install(body):
+    def install(body, version="1.8.0_402"):
+        answer = f"""if "-version" in sys.argv: sys.exit('openjdk version "{version}"')"""
         (path := tmp_path / "java").write_text(
-            f"#!{sys.executable}\nimport json, sys, time\n{body}"
+            f"#!{sys.executable}\nimport json, sys, time\n{answer}\n{body}"
         )
         path.chmod(0o755)
 
@@ -65,6 +66,15 @@ def test_without_java_there_is_an_explanation_and_no_stand_in(java, metric):
     with pytest.raises(CutlineError, match="no `java` on the PATH"):
         scored(**{metric: True})
     assert metric not in scored().scores
+
+
+@pytest.mark.parametrize("version", ["15", "17.0.15", "21-ea"])
+def test_spice_refuses_a_java_without_javascript_before_any_work(java, version):
+    java("", version)
+    with pytest.raises(
+        CutlineError, match=f"needs Java 8 to 14.* is Java {version[:2]}.*JAVA_HOME"
+    ):
+        scored(spice=True)
 
 
 def test_spice_says_which_files_it_lacks(java, monkeypatch):

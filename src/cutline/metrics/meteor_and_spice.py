@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -25,7 +26,9 @@ _COLUMNS, _CHUNKS = 23, 20
 
 _CORENLP_JARS = ("stanford-corenlp-3.6.0.jar", "stanford-corenlp-3.6.0-models.jar")
 _CORENLP_ARCHIVE = "https://nlp.stanford.edu/software/stanford-corenlp-full-2015-12-09.zip"
-# Its serialiser reaches into these, which Java has closed since version 16. Java 8 ignores this.
+# SPICE writes its result through Java's JavaScript engine, which later versions lack.
+_NEWEST_JAVA_FOR_SPICE = 14
+# Its serialiser reaches into these, which Java warns of since version 9. Java 8 ignores this.
 _JAVA_OPTIONS = ["-Xmx8G", "-XX:+IgnoreUnrecognizedVMOptions"] + [
     f"--add-opens=java.base/java.{package}=ALL-UNNAMED"
     for package in ("lang", "math", "util", "util.concurrent", "net", "text")
@@ -167,13 +170,27 @@ def _aggregate(sums: Numbers) -> Numbers:
 
 def find_spice() -> Path:
     jar = toolkit_file("spice/spice-1.0.jar", "SPICE")
-    find_java("SPICE")
+    if (version := _version_of(java := find_java("SPICE"))) > _NEWEST_JAVA_FOR_SPICE:
+        raise MissingExtraError(
+            f"SPICE needs Java 8 to {_NEWEST_JAVA_FOR_SPICE}, for its JavaScript engine, and "
+            f"{java} is Java {version}; install an older one and set JAVA_HOME to its folder"
+        )
     if missing := [name for name in _CORENLP_JARS if not (jar.parent / "lib" / name).is_file()]:
         raise MissingExtraError(
             f"SPICE needs Stanford CoreNLP 3.6.0: take {' and '.join(missing)} from "
             f"{_CORENLP_ARCHIVE} and put them in {jar.parent / 'lib'}"
         )
     return jar
+
+
+def _version_of(java: str) -> int:
+    """0 if it doesn't say, and then running the jar shows what is wrong."""
+    try:
+        said = subprocess.run([java, "-version"], capture_output=True, timeout=30).stderr
+    except (OSError, subprocess.TimeoutExpired):
+        return 0
+    match = re.search(rb'version "(?:1\.)?(\d+)', said)
+    return int(match[1]) if match else 0
 
 
 def spice_statistics(
