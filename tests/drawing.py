@@ -109,3 +109,38 @@ def save_tiny_resnet(folder):
     config |= {"model_args": arguments, "pretrained_cfg": {"mean": [0.5] * 3, "std": [0.5] * 3}}
     (folder / "config.json").write_text(json.dumps(config))
     return folder
+
+
+def linear_profile():
+    """An ICC profile with sRGB's colours in the order green, blue, red, and no gamma."""
+
+    def xyz(*values):
+        return b"XYZ \0\0\0\0" + b"".join(round(it * 65536).to_bytes(4) for it in values)
+
+    white, straight = xyz(0.9642, 1, 0.8249), b"curv" + bytes(8)
+    tags = {
+        b"rXYZ": xyz(0.3851, 0.7169, 0.0971),
+        b"gXYZ": xyz(0.1431, 0.0606, 0.7139),
+        b"bXYZ": xyz(0.4360, 0.2225, 0.0139),
+        b"wtpt": white,
+    } | dict.fromkeys((b"rTRC", b"gTRC", b"bTRC"), straight)
+    table, body, start = b"", b"", 132 + 12 * len(tags)
+    for name, content in tags.items():
+        table += name + (start + len(body)).to_bytes(4) + len(content).to_bytes(4)
+        body += content
+    head = (
+        (start + len(body)).to_bytes(4) + bytes(4) + b"\2\x10\0\0mntrRGB XYZ " + bytes(12) + b"acsp"
+    )
+    return (
+        (head.ljust(68, b"\0") + white[8:]).ljust(128, b"\0") + len(tags).to_bytes(4) + table + body
+    )
+
+
+def in_linear_profile(image):
+    """The same colours under `linear_profile`, by sRGB's own formula."""
+    shares = [it / 255 for it in range(256)]
+    light = [it / 12.92 if it <= 0.04045 else ((it + 0.055) / 1.055) ** 2.4 for it in shares]
+    red, green, blue = image.point([round(255 * it) for it in light] * 3).split()
+    twin = Image.merge("RGB", (green, blue, red))
+    twin.info["icc_profile"] = linear_profile()
+    return twin

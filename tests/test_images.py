@@ -1,11 +1,15 @@
 import io
+import random
+import warnings
 
 import numpy as np
 import pillow_heif
+import pillow_jxl  # noqa: F401 (it lets Pillow save JPEG XL)
 import pytest
-from PIL import Image, ImageOps
+from drawing import in_linear_profile, linear_profile
+from PIL import Image, ImageCms, ImageOps, PngImagePlugin
 
-from cutline import ImageError, images
+from cutline import Captioner, CutlineError, ImageError, images
 from cutline.images import load_pixels
 
 SIZE = 32
@@ -158,3 +162,115 @@ def test_heic_without_a_decoder_names_the_extra(monkeypatch):
 def test_what_is_no_image_is_refused(given, cause):
     with pytest.raises(ImageError, match=cause):
         load_pixels(given, SIZE)
+
+
+@pytest.mark.parametrize("form", ["JPEG", "PNG", "WEBP", "TIFF", None])
+def test_a_picture_with_a_colour_profile_gives_the_pixels_of_its_srgb_twin(form):
+    twin = in_linear_profile(picture())
+    lossy = {"quality": 98} if form in ("JPEG", "WEBP") else {}
+    given = saved(twin, form, icc_profile=linear_profile(), **lossy) if form else twin
+    assert distance(load_pixels(given, SIZE), picture()) < 5
+    assert distance(load_pixels(np.asarray(twin), SIZE), picture()) > 50
+
+
+@pytest.mark.parametrize(
+    "profile",
+    [ImageCms.ImageCmsProfile(ImageCms.createProfile(it)).tobytes() for it in ("sRGB", "LAB")]
+    + [b"no profile", linear_profile()[:150]],
+    ids=["srgb", "another-space", "nonsense", "cut-short"],
+)
+def test_srgb_and_a_profile_that_cannot_be_used_change_no_pixel(profile):
+    assert distance(load_pixels(saved(picture(), "PNG", icc_profile=profile), SIZE), picture()) == 0
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_blocks": 1}])
+def test_a_jpeg_may_lack_its_end_marker_but_none_of_its_pixels(options):
+    whole = saved(picture(), "JPEG", quality=90, **options)
+    plain = load_pixels(whole, SIZE)
+    for lost in (1, 2):
+        assert (load_pixels(whole[:-lost], SIZE) == plain).all()
+    for kept in range(len(whole) // 2, len(whole) - 2):
+        try:
+            pixels = load_pixels(whole[:kept], SIZE)
+        except ImageError:
+            continue
+        # A progressive one that ends between two passes is a whole picture, only coarser.
+        assert np.abs(pixels.astype(int) - plain).mean() <= (2 if "progressive" in options else 0)
+
+
+def test_a_png_may_hold_megabytes_of_text():
+    (notes := PngImagePlugin.PngInfo()).add_text("workflow", "node " * 600_000, zip=True)
+    assert distance(load_pixels(saved(picture(), "PNG", pnginfo=notes), SIZE), picture()) == 0
+
+
+def test_jpeg_xl_is_read_with_its_extra_and_names_it_without(monkeypatch):
+    content = saved(picture(), "JXL", lossless=True)
+    assert distance(load_pixels(content, SIZE), picture()) == 0
+    with pytest.raises(ImageError, match="only once it is decoded"):
+        load_pixels(content, SIZE, most_pixels=10**6)
+    monkeypatch.setattr(images, "_formats", lambda: ("JPEG",))
+    with pytest.raises(ImageError, match=r'pip install "\.\[jxl\]"'):
+        load_pixels(content, SIZE)
+
+
+def test_a_normalised_array_is_refused_and_a_resizes_overshoot_is_not():
+    array = np.asarray(picture())
+    unit = array / 255
+    for given in (unit * 2 - 1, (unit - 0.45) / 0.225, array - 120.0, (unit / 2 + 0.05) / 0.225):
+        with pytest.raises(ImageError, match="looks normalised"):
+            load_pixels(given, SIZE)
+    with pytest.raises(ImageError, match="only NaN"):
+        load_pixels(unit * np.nan, SIZE)
+    assert distance(load_pixels(unit * 1.04 - 0.02, SIZE), picture()) < 5
+
+
+def test_a_file_of_signed_measurements_is_stretched_and_not_clipped():
+    plain = ImageOps.autocontrast(picture().convert("L"))
+    heights = Image.fromarray(np.asarray(plain).astype(np.float32) * 8 - 1000)
+    assert distance(load_pixels(saved(heights, "TIFF"), SIZE), plain) < 1
+
+
+def test_spoiled_exif_never_costs_the_pixels():
+    exif = Image.Exif()
+    exif.update({0x0112: 3, 0x010F: "maker", 0x011A: 72.0})
+    exif.get_ifd(0x8769)[0x829A] = 0.01
+    rng, good = random.Random(0), exif.tobytes()
+    for _ in range(300):
+        spoiled = bytearray(good[: rng.randrange(8, 2 * len(good))])
+        spoiled[rng.randrange(6, len(spoiled))] = rng.randrange(13)
+        with warnings.catch_warnings(action="ignore"):
+            content = saved(picture(), "PNG", exif=bytes(spoiled))
+            for given in (content, Image.open(io.BytesIO(content))):
+                assert load_pixels(given, SIZE).shape == (SIZE, SIZE, 3)
+
+
+def test_an_open_file_is_read_from_its_start_before_the_caller_closes_it(model, photos):
+    def opened():
+        for path in photos:
+            with open(path, "rb") as file:
+                yield file
+
+    captioner = Captioner.load(model)
+    assert [it.text for it in captioner.caption_many(opened())] == list(photos.values())
+    path, text = next(iter(photos.items()))
+    Image.open(path).save(buffer := io.BytesIO(), "PNG")
+    assert captioner.caption(buffer).text == text
+    with open(path) as file, pytest.raises(ImageError, match=f'{path}: .*"rb"'):
+        captioner.caption(file)
+    with pytest.raises(CutlineError, match="several pictures"):
+        captioner.caption_many(buffer)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("data:image/png;base64," + "A" * 90_000, "a data URI"),
+        ("https://a.example/a?b", "download"),
+    ],
+    ids=["data", "address"],
+)
+def test_an_address_is_called_one_in_a_short_message(run, name, cause):
+    with pytest.raises(ImageError, match=cause) as raised:
+        load_pixels(name, SIZE)
+    assert len(str(raised.value)) < 100
+    assert str(raised.value) in run("caption", name, "--dry-run").err

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from cutline.corpus.names import stem_of
 from cutline.errors import CutlineError, ImageError, cause_of
-from cutline.folders import has_picture_suffix, matching, walk
-from cutline.images import looks_like_a_picture
+from cutline.folders import has_picture_suffix, is_mask, matching, walk
+from cutline.images import looks_like_a_picture, missing_picture
 
 # Most RAW files are TIFFs inside, and would pass for pictures with only their thumbnail read.
 _RAW_SUFFIXES = frozenset(
@@ -76,16 +76,21 @@ class Collection:
                 yield from (
                     self._expand(match) if os.path.isdir(match) else self._pictures_among([match])
                 )
+        elif re.search(r"[*?]", source) and "://" not in source:
+            self._on_error(ImageError(f"{source}: nothing matches"))
         else:
-            cause = "nothing matches" if re.search(r"[*?]", source) else "no such file or folder"
-            self._on_error(ImageError(f"{source}: {cause}"))
+            self._on_error(missing_picture(source))
 
     def _pictures_among(self, paths: Iterable[str]) -> Iterator[str]:
         for path in paths:
             special = os.path.exists(path) and not os.path.isfile(
                 path
             )  # Reading a pipe would hang.
-            if not special and (has_picture_suffix(path) or _is_picture_inside(path)):
+            if (
+                not special
+                and not is_mask(path)
+                and (has_picture_suffix(path) or _is_picture_inside(path))
+            ):
                 yield path
             else:
                 self.other_files += 1

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from typing import Any
 
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+_LONGEST_NAME = 500
 
 
 class CutlineError(Exception):
@@ -78,9 +79,14 @@ def _first_of_pydantics(error: Any) -> str:
     return f"{where}: {cause}" if where else cause
 
 
+def shortened(name: str) -> str:
+    """For a message, since what is given as a name may be a whole picture, as a data URI."""
+    return name if len(name) <= _LONGEST_NAME else f"{name[:100]}…{name[-60:]}"
+
+
 def some_of(names: Sequence[object], most: int = 5) -> str:
     """The first few of a list that may be too long for a message."""
-    shown = ", ".join(str(name) for name in names[:most])
+    shown = ", ".join(shortened(str(name)) for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 

@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import io
 import os
 import re
 import shutil
@@ -55,7 +56,10 @@ def read_within(path: Path, most: int) -> bytes:
 
 
 def read_rest(file: BinaryIO, most: int) -> bytes:
-    check_size(size := os.fstat(file.fileno()).st_size, most)
+    size = 0
+    with suppress(AttributeError, io.UnsupportedOperation):  # It may be in memory.
+        size = os.fstat(file.fileno()).st_size
+    check_size(size, most)
     chunks = [file.read(size)]
     while chunk := file.read(_CHUNK_BYTES):  # A pipe or a device doesn't say how long it is.
         check_size(size := size + len(chunk), most)

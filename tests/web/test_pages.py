@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from browsing import accessibility_faults, chromium, needs_chromium, visiting
 from default_model import skipping_without_the_hub
-from drawing import draw_many
+from drawing import draw_many, in_linear_profile
 from editing import reworded
 from PIL import Image
 from playwright.sync_api import expect
@@ -177,6 +177,7 @@ def test_the_modules_pixels_are_pillows(browser, site_url, tmp_path):
     cat = Path(__file__).parents[2] / "examples" / "cat.jpg"
     with Image.open(cat) as picture:
         picture.resize((50, 31)).save(tmp_path / "small.png")
+        in_linear_profile(picture).save(tmp_path / "profiled.png")
         picture.putalpha(picture.convert("L"))
         picture.save(tmp_path / "clear.png")
     turned = as_a_phone_stores_it(cat, tmp_path / "turned.jpg", 5)
@@ -185,7 +186,7 @@ def test_the_modules_pixels_are_pillows(browser, site_url, tmp_path):
         page.evaluate("document.body.innerHTML += '<input id=given type=file>'")
         for path, tolerance in (
             (cat, 0.01), (tmp_path / "small.png", 0.01), (tmp_path / "clear.png", 0.5),
-            (turned, 1),
+            (turned, 1), (tmp_path / "profiled.png", 3),
         ):  # fmt: skip
             page.set_input_files("#given", path)
             pixels = np.array(page.evaluate(read).split(","), int)

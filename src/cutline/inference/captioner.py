@@ -13,7 +13,7 @@ from pathlib import Path
 from PIL import Image
 
 from cutline.errors import CutlineError, ImageError, require_training_extra
-from cutline.images import ImageInput, as_it_is_now, name_of
+from cutline.images import ImageInput, as_it_is_now, is_open_file, name_of
 from cutline.inference.compact import CompactEngine
 from cutline.inference.engine import Caption, Engine, Explains, Source
 from cutline.machine import Workers
@@ -66,7 +66,7 @@ class Captioner:
     def caption(
         self, image: ImageInput, *, beam: int | None = None, search: SearchOptions | None = None
     ) -> Caption:
-        """Caption a path, a file's bytes, a PIL image, or an RGB array with channels last."""
+        """Caption a path, a file or its bytes, a PIL image, or an RGB array with channels last."""
         return next(self.caption_many([image], beam=beam, search=search))
 
     def caption_many(
@@ -82,7 +82,7 @@ class Captioner:
         A picture that can't be read raises ImageError, after the captions of those before it. With
         `on_error`, the error goes there instead, and the picture is skipped.
         """
-        if isinstance(images, str | bytes | os.PathLike | Image.Image):
+        if isinstance(images, str | bytes | os.PathLike | Image.Image) or is_open_file(images):
             raise CutlineError("caption_many takes several pictures; use caption for one")
         sources = (Source(as_it_is_now(image), name_of(image)) for image in images)
         return _captions_among(self._settled(beam, search)._results(sources), on_error)

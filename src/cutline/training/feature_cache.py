@@ -29,7 +29,7 @@ from cutline.inference.onnx_encoder import REBUILT_VERSION
 from cutline.model.manifest import EncoderRecord, Preprocessing
 
 # Raise it when the records or the loader's pixels change; older caches are then passed over.
-_CACHE_FORMAT = 1
+_CACHE_FORMAT = 2
 _SHARD_PICTURES = 256
 _KEY_BYTES = 32
 

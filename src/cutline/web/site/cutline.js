@@ -82,9 +82,9 @@ async function download(address, count) {
 
 // Pixels. A canvas resizes in a way of its own, and the model was trained on Pillow's.
 
-/** Upright, on white, and squashed to size × size × 3. */
+/** Upright, in sRGB, on white, and squashed to size × size × 3. */
 export async function pixelsOf(picture, size) {
-  const bitmap = await createImageBitmap(picture, { colorSpaceConversion: "none" }).catch(() => {
+  const bitmap = await createImageBitmap(picture).catch(() => {
     throw new Error("not a picture that this browser reads, or a damaged one");
   });
   // Pillow decodes a large JPEG at a half, a quarter or an eighth of its size.
