@@ -11,10 +11,9 @@ from typing import Any, Literal, get_args, get_origin
 
 import typer
 
-from cutline import settings
 from cutline.cli import app
 from cutline.cli.flags import _GROUPS
-from cutline.recipe import STAGES, Recipe, load_recipe
+from cutline.recipe import STAGES, Recipe, StageSettings, load_recipe
 
 PAGE = Path(__file__).with_name("reference.md")
 
@@ -34,6 +33,8 @@ def commands() -> Iterator[str]:
     for name, command in top.commands.items():
         own: dict[str, str] = {}
         needed, shared = [name], {}
+        taken = {it.name for it in command.params}
+        partly_taken = {group for flag, group in group_of.items() if flag not in taken}
         for it in command.params:
             if it.param_type_name == "argument":
                 shown = it.name.upper() + "..." * (it.nargs == -1)
@@ -41,7 +42,8 @@ def commands() -> Iterator[str]:
             else:
                 shown = re.sub(r"[][<>]", "", it.get_help_record(typer.Context(command))[0])
                 needed += [shown] * it.required
-            if group := group_of.get(it.name):
+            group = None if group_of.get(it.name) in partly_taken else group_of.get(it.name)
+            if group:
                 shared[f"[{group}](#flags-for-{group})"] = None
             default = f" Default: `{it.default}`." if it.default else ""
             (groups.setdefault(group, {}) if group else own)[f"`{shown}`"] = it.help + default
@@ -77,7 +79,7 @@ def meaning(section: Any, key: str) -> str:
 
 def recipe_keys() -> Iterator[str]:
     plain, default = Recipe().model_dump(), load_recipe("default").model_dump()
-    shared, header = settings.StageSettings, ["key", "if left out", "in `default`", "meaning"]
+    shared, header = StageSettings, ["key", "if left out", "in `default`", "meaning"]
 
     def row(section: str, key: str, said: str) -> list[str]:
         own, chosen = plain[section][key], default[section][key]

@@ -2,17 +2,19 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any, Literal
 
+from cutline.corpus.detection import files_read
 from cutline.corpus.examples import Corpus, Example
 from cutline.corpus.pictures import content_or_fault
 from cutline.corpus.reader import read_corpus
-from cutline.errors import CutlineError, DataError
+from cutline.errors import CutlineError, DataError, some_of
 from cutline.events import Listener, Notice, Progress, ignore
 from cutline.inference.captioner import Captioner, open_for_scores
 from cutline.inference.engine import Caption, Source
-from cutline.metrics.scorer import Scorer, Scores
+from cutline.metrics.scorer import Scorer, Scores, scoring_inputs
 from cutline.model.folder import DEFAULT_MODEL, Models, each_of
 from cutline.options import Device, Precision, ReadOptions, ScoreOptions, SearchOptions
 from cutline.report.pages import checked_page, write_evaluation_report
@@ -63,13 +65,17 @@ def evaluate(
         raise CutlineError(
             "--compare goes with --report; `score --baseline` compares saved captions"
         )
-    page = checked_page(report)
+    page = checked_page(report, inputs=chain(files_read([data], reading), scoring_inputs(scoring)))
     captioners = [
         open_for_scores(it, precision, fast, device, backend, decoder)._settled(beam, search)
         for it in (model, *others)
     ]
     corpus = read_corpus(data, reading)
-    split = split or _usual_split(corpus, listener)
+    notes = [] if split else _notes_on_the_usual_split(corpus)
+    for note in notes:
+        listener(Notice(note))
+    sizes = corpus.split_sizes()
+    split = split or (next(iter(sizes)) if len(sizes) == 1 else "test")
     examples = corpus.split(split)
     scorer = Scorer(corpus, scoring or ScoreOptions(), reading)
     failures = [str(it) for it in corpus.problems if it.split and split in (it.split, "all")]
@@ -88,7 +94,10 @@ def evaluate(
         said.append(captions)
     if page:
         names = [captioner._engine.about.name for captioner in captioners]
-        write_evaluation_report(page, f"{corpus.name}, {split}", examples, names, scored)
+        if failures:
+            notes.append(f"left out of the scores ({len(failures):,}): {some_of(failures, 20)}")
+        shown = [replace(scored[0], warnings=(*notes, *scored[0].warnings)), *scored[1:]]
+        write_evaluation_report(page, f"{corpus.name}, {split}", examples, names, shown)
     return Evaluation(
         **vars(scored[0]), split=split, failures=tuple(failures), predictions=tuple(said[0])
     )
@@ -113,10 +122,9 @@ def _captioned(
     return read, captions
 
 
-def _usual_split(corpus: Corpus, listener: Listener) -> str:
+def _notes_on_the_usual_split(corpus: Corpus) -> list[str]:
     sizes = corpus.split_sizes()
-    if not corpus.own_split and "test" in sizes:
-        held_out = f"the {sizes['test']:,} pictures that training holds out as test"
-        told = f"{corpus.name} has no split of its own: scoring {held_out}; --split all takes all"
-        listener(Notice(told))
-    return next(iter(sizes)) if len(sizes) == 1 else "test"
+    if corpus.own_split or "test" not in sizes:
+        return []
+    held_out = f"the {sizes['test']:,} pictures that training holds out as test"
+    return [f"{corpus.name} has no split of its own: scoring {held_out}; --split all takes all"]

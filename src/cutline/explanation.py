@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cutline.errors import CutlineError
+from cutline.files import check_not_an_input
 from cutline.images import ImageInput, load_preview, name_of
 from cutline.inference.captioner import Captioner, open_captioner
 from cutline.inference.engine import Caption, Source
@@ -54,6 +55,7 @@ def explain(
     if path and (suffix := path.suffix.lower()) not in (".png", ".html", ".htm"):
         raise CutlineError(f"{path}: --output ends in .png or .html")
     if path:
+        check_not_an_input(path, [name_of(image), font])
         check_picture_output(path) if suffix == ".png" else checked_page(path)
     captioner = open_captioner(model, Speed(), beam, search)
     explanation = _explained(image, captioner)

@@ -3,14 +3,20 @@
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from cutline.corpus.examples import Example
+from cutline.corpus.detection import files_read
+from cutline.corpus.examples import Corpus, Example
+from cutline.corpus.finder import picture_roots
+from cutline.corpus.names import stem_of
 from cutline.corpus.pictures import check_pictures
 from cutline.corpus.reader import read_corpus
 from cutline.events import Listener, ignore
+from cutline.folders import has_picture_suffix, is_mask, walk
 from cutline.model.decoders import decoder_parameters
 from cutline.model.encoder_files import encoder_size
 from cutline.options import ReadOptions
@@ -31,8 +37,9 @@ def inspect(
 ) -> dict[str, Any]:
     """Describe a corpus as `train` would see it with this recipe. It opens every picture."""
     chosen = load_recipe(recipe).updated(settings or {})
-    page = checked_page(report)
-    corpus, _ = check_pictures(read_corpus(data, reading), on_event or ignore)
+    page = checked_page(report, inputs=chain([recipe], files_read([data], reading)))
+    whole = read_corpus(data, reading)
+    corpus, _ = check_pictures(whole, on_event or ignore)
     splits = {name: corpus.split(name) for name in corpus.split_sizes()}
     tallies = {name: _Tally(examples, chosen) for name, examples in splits.items()}
     learned = tallies.get("train") or _Tally(corpus.examples, chosen)
@@ -48,6 +55,7 @@ def inspect(
         "layout": corpus.layout,
         "images": len(corpus.examples),
         "captions": len(lengths),
+        "uncaptioned": _without_captions(whole, reading or ReadOptions()),
         "own_split": corpus.own_split,
         "splits": {
             name: {
@@ -69,10 +77,30 @@ def inspect(
         "problems": [
             {"kind": it.kind, "where": it.where, "cause": it.cause} for it in corpus.problems
         ],
+        "warnings": list(corpus.warnings),
     }
     if page:
         write_corpus_report(page, corpus, facts, learned.words, lengths.tolist())
     return facts
+
+
+def _without_captions(corpus: Corpus, reading: ReadOptions) -> list[str]:
+    """The pictures that have none, whether the corpus names them or they only lie among its own."""
+    used = {os.path.abspath(it.picture) for it in corpus.examples if isinstance(it.picture, Path)}
+    unused: dict[str, str] = {}
+    for root in picture_roots(Path(corpus.source), reading.images) if used else ():
+        files = {os.path.abspath(it): it for it in walk(root)}
+        if not used.isdisjoint(files):
+            unused |= {
+                place: str(it)
+                for place, it in files.items()
+                if place not in used and has_picture_suffix(it.name) and not is_mask(it.name)
+            }
+    stems = set(map(stem_of, unused))
+    return [
+        *unused.values(),
+        *(it.name for it in corpus.uncaptioned if stem_of(it.name) not in stems),
+    ]
 
 
 class _Tally:

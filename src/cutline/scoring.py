@@ -1,17 +1,32 @@
 """`score`: any model's captions, paired with their references and scored."""
 
+import os
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
+from cutline.corpus.cells import marker_warning
+from cutline.corpus.columns import NoSuchColumnError
 from cutline.corpus.examples import Corpus, Example
-from cutline.corpus.names import Matcher
-from cutline.corpus.predictions import Prediction, PredictionSource, origin_of, read_predictions
-from cutline.documents import Decoding
-from cutline.errors import DataError, some_of
-from cutline.metrics.scorer import Scorer, Scores, read_captions
+from cutline.corpus.layouts.sidecar import lone_sidecars, pair_sidecars
+from cutline.corpus.names import Matcher, base_name, misplaced, outclaimed
+from cutline.corpus.predictions import (
+    Prediction,
+    PredictionSource,
+    checked_prediction,
+    origin_of,
+    read_predictions,
+)
+from cutline.documents import Decoding, numbered_lines, read_text
+from cutline.errors import DataError, cause_of, some_of
+from cutline.files import read_within
+from cutline.folders import walk
+from cutline.limits import MAX_NOTE_BYTES
+from cutline.metrics.scorer import Scorer, Scores, read_captions, rows_left_out
 from cutline.options import CaptionSource, ReadOptions, ScoreOptions
 
 _FEWEST_HELD_OUT = 3
+_SIDECAR_KINDS = ("txt", "caption", "xmp")
 
 
 def score(
@@ -21,6 +36,7 @@ def score(
     baseline: PredictionSource | None = None,
     split: str | None = None,
     overlap: bool = False,
+    prediction_column: str | None = None,
     scoring: ScoreOptions | None = None,
     reading: ReadOptions | None = None,
 ) -> Scores:
@@ -28,24 +44,30 @@ def score(
 
     Both may be paths or dictionaries: `{image: caption}` and `{image: [caption, ...]}`. With a
     `baseline`, the result holds a paired test against it. The images must be the same on both
-    sides, unless `overlap` is set.
+    sides, unless `overlap` is set. `prediction_column` settles a file in which several could be it.
     """
     decoding = Decoding(reading.encoding if reading else None, spares_unicode=True)
-    predicted = read_predictions(predictions, decoding)
+    warnings: list[str] = []
+    sources = [predictions] if baseline is None else [predictions, baseline]
+    predicted, *others = _read_all(sources, decoding, prediction_column, warnings)
     corpus = read_captions(references, reading)
     scorer = Scorer(corpus, scoring or ScoreOptions(), reading)
     if not overlap:
         check_captioned(corpus, predicted)
     examples = images_to_score(corpus, split, predicted)
 
-    warnings = [str(it) for it in corpus.problems if it.kind == "malformed row"]
-    if len(warnings) > 1:
-        warnings = [f"{warnings[0]}; {len(warnings) - 1:,} more rows were left out"]
-    ours = align(predicted, examples, origin_of(predictions), overlap, warnings.append)
-    theirs = ours
+    try:
+        ours = theirs = align(predicted, examples, origin_of(predictions), overlap, warnings.append)
+    except DataError as error:  # The cause may lie with the references.
+        raise DataError(". Note that ".join([str(error), *rows_left_out(corpus)])) from None
     if baseline is not None:
-        others = read_predictions(baseline, decoding)
-        theirs = align(others, examples, origin_of(baseline), overlap, warnings.append)
+        theirs = align(others[0], examples, origin_of(baseline), overlap, warnings.append)
+    is_a_file = isinstance(predictions, str | os.PathLike)
+    if is_a_file and all(text in examples[at].captions for at, text in ours.items()):
+        warnings.append(
+            f"{origin_of(predictions)}: every prediction is one of its references, word for word; "
+            "if it holds the truth too, --prediction-column chooses"
+        )
     if not (shared := sorted(ours.keys() & theirs.keys())):
         raise DataError(f"{origin_of(predictions)}: shares no image with the baseline")
     return scorer.score(
@@ -54,6 +76,87 @@ def score(
         None if baseline is None else [theirs[at] for at in shared],
         [*decoding.warnings(), *warnings],
     )
+
+
+def _read_all(
+    sources: list[PredictionSource], decoding: Decoding, column: str | None, warnings: list[str]
+) -> list[list[Prediction]]:
+    """The column may be meant for only one of them."""
+    read: dict[int, list[Prediction]] = {}
+    refusals = []
+    for at, source in enumerate(sources):
+        try:
+            read[at] = _read(source, decoding, column, warnings)
+        except NoSuchColumnError as error:
+            refusals.append(error)
+    if not read:
+        raise refusals[0]
+    return [read.get(at) or _read(it, decoding, None, warnings) for at, it in enumerate(sources)]
+
+
+def _read(
+    source: PredictionSource, decoding: Decoding, column: str | None, warnings: list[str]
+) -> list[Prediction]:
+    if isinstance(source, str | os.PathLike) and os.path.isdir(source):
+        predictions = _from_sidecars(Path(source), decoding, column, warnings)
+    else:
+        predictions = read_predictions(source, decoding, column)
+    warnings += marker_warning(origin_of(source), [it.text for it in predictions])
+    return predictions
+
+
+def _from_sidecars(
+    folder: Path, decoding: Decoding, column: str | None, warnings: list[str]
+) -> list[Prediction]:
+    """As `cutline caption` leaves them. Each kind of sidecar is as one column of a table."""
+    files = list(walk(folder))
+    by_kind = {}
+    for kind in _SIDECAR_KINDS:
+        if column is not None and column.lower().removeprefix(".") != kind:
+            continue
+        pairs = {it: own for it, own in pair_sidecars(files, (f".{kind}",)).items() if own}
+        lone = lone_sidecars(files, (f".{kind}",))
+        sidecars = pairs or {it.with_suffix(""): it for it in lone}
+        said = {it: (own, _captions_in(own, decoding)) for it, own in sidecars.items()}
+        if said := {it: own for it, own in said.items() if own[1]}:
+            by_kind[kind] = said, lone if pairs else []
+    if not by_kind and column is not None:
+        raise NoSuchColumnError(f"{folder}: has no {column} sidecars, for --prediction-column")
+    if not by_kind:
+        raise DataError(f"{folder}: has no .txt or .xmp sidecars with predictions")
+    if len(by_kind) > 1:
+        raise DataError(
+            f"{folder}: say which of {', '.join(by_kind)} is the prediction, with "
+            "--prediction-column"
+        )
+    ((said, unused),) = by_kind.values()
+    if unused:
+        warnings.append(f"{some_of(unused, 3)}: beside no picture, so not scored")
+    return [
+        checked_prediction(picture.relative_to(folder).as_posix(), captions, str(sidecar))
+        for picture, (sidecar, captions) in said.items()
+    ]
+
+
+def _captions_in(sidecar: Path, decoding: Decoding) -> list[str]:
+    """Of XMP, only what cutline wrote: a person's description is no prediction."""
+    if sidecar.suffix.lower() != ".xmp":
+        text = read_text(sidecar, decoding, MAX_NOTE_BYTES)
+        return [line for _, line in numbered_lines(text)] or [""]
+    from cutline.writers.xmp_packet import XmpPacket
+
+    try:
+        packet = XmpPacket(read_within(sidecar, MAX_NOTE_BYTES))
+    except (OSError, ValueError) as error:
+        raise DataError(f"{sidecar}: can't be read as XMP: {cause_of(error)}") from error
+    # The alt text may be the description cut short.
+    return sorted(packet.descriptions() - packet.others_descriptions(), key=len)[-1:]
+
+
+def prediction_inputs(*sources: Path | None) -> Iterator[Path]:
+    for source in filter(None, sources):
+        yield source
+        yield from (it for it in walk(source) if it.suffix.lower()[1:] in _SIDECAR_KINDS)
 
 
 def images_to_score(
@@ -82,6 +185,10 @@ def check_captioned(corpus: Corpus, predictions: Sequence[Prediction]) -> None:
         return
     empty, usable = Matcher(corpus.uncaptioned), Matcher(corpus.examples)
     if named := [it for it, _ in predictions if empty.positions(it) and not usable.positions(it)]:
+        places = {corpus.uncaptioned[at].where for it in named for at in empty.positions(it)}
+        for problem in corpus.problems:
+            if problem.kind == "malformed row" and problem.where in places:
+                raise DataError(f"{problem}. --overlap scores the images that have a reference")
         raise DataError(
             f"{corpus.source}: {len(named):,} predicted images have no reference, or only empty "
             f"ones ({some_of(named)}). --overlap scores the others"
@@ -100,8 +207,16 @@ def align(
     captions: dict[int, str] = {}
     times: Counter[int] = Counter()
     unknown = []
-    for image, text in predictions:
-        match matcher.positions(image):
+    fitting = [matcher.positions(image) for image, _ in predictions]
+    in_folders = {
+        number: (image, examples[fits[0]].name)
+        for number, ((image, _), fits) in enumerate(zip(predictions, fitting, strict=True))
+        if len(fits) == 1 and isinstance(image, str) and base_name(image) != image
+    }
+    for number in misplaced(in_folders) | outclaimed(in_folders):
+        fitting[number] = []
+    for (image, text), fits in zip(predictions, fitting, strict=True):
+        match fits:
             case []:
                 unknown.append(image)
             case [position]:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -104,16 +105,19 @@ def evaluate(
     reading: ReadOptions,
 ) -> None:
     """Caption one split of a corpus, and score the captions."""
+    from cutline.corpus.detection import files_read
     from cutline.evaluation import evaluate
+    from cutline.metrics.scorer import scoring_inputs
     from cutline.writers.output import check_output, write_output
     from cutline.writers.rows import ROW_FORMATS, Row, format_named_by
 
     if search.n_best > 1:
         raise CutlineError("--n-best goes with `caption`; a score takes one caption a picture")
-    if predictions is not None and predictions == per_image:
-        raise CutlineError(f"{predictions}: --predictions and --per-image need a file each")
+    outputs = [it for it in (predictions, per_image, report) if it is not None]
+    if len(set(map(os.path.realpath, outputs))) < len(outputs):
+        raise CutlineError("--predictions, --per-image and --report need a file each")
     for output in filter(None, (predictions, per_image)):
-        check_output(output, inputs=[data])
+        check_output(output, inputs=chain(files_read([data], reading), scoring_inputs(scoring)))
     with showing_progress() as listener:
         result = evaluate(
             data, model or "default", split=split, beam=beam, search=search, backend=backend,
@@ -135,7 +139,9 @@ def evaluate(
 
 @flags.with_option_groups
 def score(
-    predictions: Annotated[Path, Argument(help="COCO results, JSON lines or CSV.")],
+    predictions: Annotated[
+        Path, Argument(help="COCO results, JSON lines, a table, or a folder of sidecars.")
+    ],
     references: Annotated[Path, Argument(help="Captions in any layout; no pictures are needed.")],
     *,
     baseline: Annotated[
@@ -148,6 +154,9 @@ def score(
     overlap: Annotated[
         bool, Option("--overlap", help="Score the shared images when the two sides differ.")
     ] = False,
+    prediction_column: Annotated[
+        str | None, Option(metavar="NAME", help="The column that holds the prediction.")
+    ] = None,
     best: flags.Best = 0,
     worst: flags.Worst = 0,
     per_image: flags.PerImage = None,
@@ -156,15 +165,18 @@ def score(
     reading: ReadOptions,
 ) -> None:
     """Score any model's captions as the COCO toolkit does."""
-    from cutline.scoring import score
+    from cutline.scoring import prediction_inputs, score
 
     if per_image is not None:
+        from cutline.corpus.detection import files_read
+        from cutline.metrics.scorer import scoring_inputs
         from cutline.writers.output import check_output
 
-        check_output(per_image, inputs=[predictions, references, baseline])
+        said, truth = prediction_inputs(predictions, baseline), files_read([references], reading)
+        check_output(per_image, inputs=chain(said, truth, scoring_inputs(scoring)))
     result = score(
-        predictions, references, baseline=baseline, split=split, overlap=overlap, scoring=scoring,
-        reading=reading,
+        predictions, references, baseline=baseline, split=split, overlap=overlap,
+        prediction_column=prediction_column, scoring=scoring, reading=reading,
     )  # fmt: skip
     show_scores(result, as_json, best, worst, per_image)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cutline.cli.console import say, warn
-from cutline.errors import printable
+from cutline.errors import printable, some_of
 from cutline.metrics import LABELS
 
 if TYPE_CHECKING:
@@ -110,8 +110,11 @@ def show_corpus(facts: dict[str, Any]) -> None:
     split = "its own split" if facts["own_split"] else "split by a hash of the names"
     print(
         f"{facts['images']:,} pictures, {facts['captions']:,} captions; "
-        f"layout {facts['layout']}, {split}\n"
+        f"layout {facts['layout']}, {split}"
     )
+    if without := facts["uncaptioned"]:
+        print(printable(f"Pictures without a caption: {len(without):,} ({some_of(without, 3)})"))
+    print()
     print_table(
         [("split", "pictures", "captions", "unknown words")]
         + [

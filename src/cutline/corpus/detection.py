@@ -1,10 +1,12 @@
 """Telling which files hold a corpus's captions, and in what layout, from their content."""
 
 import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from cutline.corpus.layouts import LAYOUTS
-from cutline.corpus.layouts.sidecar import pair_sidecars
+from cutline.corpus.layouts.sidecar import SUFFIXES, lone_sidecars, pair_sidecars
 from cutline.corpus.splits import is_split_list, split_in_name, split_of_folders
 from cutline.documents import read_head
 from cutline.errors import DataError, some_of
@@ -12,7 +14,7 @@ from cutline.folders import walk
 from cutline.options import ReadOptions
 
 _CAPTION_SUFFIXES = frozenset(
-    ".txt .token .json .jsonl .ndjson .csv .tsv .psv .parquet .tar .tgz .gz".split()
+    ".txt .token .json .jsonl .ndjson .csv .tsv .psv .parquet .tar .tgz .gz .xlsx .xlsm".split()
 )
 
 
@@ -24,14 +26,30 @@ def detect(data: Path, options: ReadOptions) -> tuple[str, list[Path]]:
         raise DataError(f"{data}: no such file or folder")
     if data.is_dir():
         return _detect_in_folder(data, options)
-    if layout := options.layout or _layout_of(data, options):
+    if layout := options.layout or _layout_of(data, options) or _likely_layout_of(data, options):
         return layout, [data]
+    if data.suffix.lower() in (".xls", ".xlsb", ".ods", ".numbers"):
+        raise DataError(f"{data}: save this spreadsheet as .xlsx or .csv, which cutline reads")
     if not read_head(data).strip():
         raise DataError(f"{data}: the file is empty")
     raise DataError(
         f"{data}: not a caption file that cutline recognises; if it is one, give --layout "
         f"({', '.join(LAYOUTS)})"
     )
+
+
+def files_read(sources: Iterable[object], options: ReadOptions | None = None) -> Iterator[Path]:
+    """The caption files, sidecars and split lists that reading these would open."""
+    options = options or ReadOptions()
+    for data in (Path(it) for it in sources if isinstance(it, str | os.PathLike)):
+        yield data
+        with suppress(DataError):  # Reading it will say why.
+            layout, files = detect(data, options) if data.is_dir() else ("", [data])
+            if layout == "sidecar":
+                files = [it for it in walk(data) if it.suffix.lower() in SUFFIXES]
+            yield from files
+            for folder in {options.splits or file.parent for file in files}:
+                yield from filter(is_split_list, Path(folder).glob("*"))
 
 
 def split_of_file(file: Path, data: Path) -> str | None:
@@ -50,27 +68,35 @@ def _layout_of(file: Path, options: ReadOptions) -> str | None:
     return next((name for name, it in LAYOUTS.items() if it.recognises(file, head, options)), None)
 
 
+def _likely_layout_of(file: Path, options: ReadOptions) -> str | None:
+    head = read_head(file, options.encoding)
+    likely = (name for name, it in LAYOUTS.items() if it.may_be and it.may_be(file, head, options))
+    return next(likely, None)
+
+
 def _detect_in_folder(folder: Path, options: ReadOptions) -> tuple[str, list[Path]]:
     found: dict[str, list[Path]] = {}
     files = list(walk(folder))
     if sidecars := set(pair_sidecars(files).values()) - {None}:
         found["sidecar"] = [folder]
-    for file in files:
-        # Flickr8k ships its captions a second time, lemmatised.
-        if (
-            file.suffix.lower() not in _CAPTION_SUFFIXES
-            or ".lemma." in file.name
-            or file in sidecars
-        ):
-            continue
-        if (
-            os.path.isfile(file)
-            and not is_split_list(file)
-            and (layout := _layout_of(file, options))
-        ):
-            found.setdefault(layout, []).append(file)
-    if options.layout is not None:
-        found = {name: parts for name, parts in found.items() if name == options.layout}
+    candidates = [
+        file
+        for file in files
+        if file.suffix.lower() in _CAPTION_SUFFIXES
+        and ".lemma." not in file.name  # Flickr8k ships its captions a second time, lemmatised.
+        and file not in sidecars
+        and os.path.isfile(file)
+        and not is_split_list(file)
+    ]
+    for layout_of in (_layout_of, _likely_layout_of):
+        for file in candidates:
+            if layout := layout_of(file, options):
+                found.setdefault(layout, []).append(file)
+        if found := {name: it for name, it in found.items() if options.layout in (None, name)}:
+            break
+    may_be_apart = options.layout == "sidecar" or (options.images and options.layout is None)
+    if not found and may_be_apart and lone_sidecars(files):
+        found["sidecar"] = [folder]
     if not found:
         kind = f"in the {options.layout} layout " if options.layout else ""
         raise DataError(f"{folder}: found no captions {kind}here; give the caption file itself")

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
@@ -123,6 +123,8 @@ class Entry(NamedTuple):
     """Where the caption file says that the picture is, relative to the pictures' root."""
     picture: Picture | None = None
     """Set by layouts that hold their pictures, or that find them on their own."""
+    fault: str | None = None
+    """Why its captions can't be read."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,6 +132,12 @@ class Reading(ReadOptions):
     """The options, as one corpus is being read with them."""
 
     decoding: Decoding
+    warnings: list[str] = field(default_factory=list)
+
+    def warn(self, text: str) -> None:
+        """Of a choice that was made for the user. Each is said once."""
+        if text not in self.warnings:
+            self.warnings.append(text)
 
 
 @dataclass(frozen=True)
@@ -139,6 +147,11 @@ class Layout:
     read: Callable[[Path, Reading], Iterator[Entry | Problem]]
     sharded: bool = False
     """Whether several such files in one folder are parts of one corpus, whatever their names."""
+    may_be: Callable[[Path, str, ReadOptions], bool] | None = None
+    """A looser test, for when no layout recognises anything."""
+    image_fields: tuple[str, ...] | None = None
+    """All that `--image-column` may name, in a layout that leaves no choice."""
+    caption_fields: tuple[str, ...] | None = None
 
 
 def place(path: Path, line: int | str) -> str:

@@ -2,13 +2,16 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
+from urllib.parse import unquote
 
 from cutline.corpus.examples import Example, ImageId
 from cutline.folders import has_picture_suffix
 
 _COCO_NAME = re.compile(r"(?:COCO_[a-z]+\d{4}_)?(\d{12})")
+_UPLOADED = re.compile(r"(.*\bupload/\d+/[0-9a-f]{8})-([^/]+)")
+_LOCAL_FILES = "/data/local-files/?d="
 
 
 def canonical(name: str) -> str:
@@ -44,6 +47,73 @@ def shared_folders(one: str, other: str) -> int:
     return -1 if pairs and not shared else shared
 
 
+def folder_parts(name: str) -> tuple[str, ...]:
+    """A name's folders, in a form to compare."""
+    parts = canonical(name).casefold().split("/")[:-1]
+    return tuple(part for part in parts if part not in ("", ".", ".."))
+
+
+def before_upload(name: str) -> str:
+    """Label Studio serves a file under an address, and puts a random tag before an upload's name.
+
+    The tag becomes a folder, so that two uploads of one name stay two.
+    """
+    if name.startswith(_LOCAL_FILES):
+        return "/" + unquote(name.removeprefix(_LOCAL_FILES))
+    match = _UPLOADED.fullmatch(name) if "upload/" in name[:200] else None
+    return f"{match[1]}/{unquote(match[2])}" if match else name
+
+
+def _overlap(one: tuple[str, ...], other: tuple[str, ...]) -> tuple[int, bool]:
+    """How many folders agree, from the file outwards, and whether the next one differs."""
+    pairs = list(zip(reversed(one), reversed(other), strict=False))
+    shared = next((at for at, (a, b) in enumerate(pairs) if a != b), len(pairs))
+    return shared, shared < len(pairs)
+
+
+def misplaced(matches: Mapping[int, tuple[str, str]]) -> set[int]:
+    """Of names and the namesakes found for them, those whose folders pair better with others.
+
+    If `2020/100CANON` is known to be one folder, `2019/100CANON` is not that folder too.
+    """
+    folders = {
+        key: (folder_parts(name), folder_parts(found))
+        for key, (name, found) in matches.items()
+        if "://" not in name  # Downloads from anywhere go to one folder.
+    }
+    overlaps = {pair: _overlap(*pair) for pair in set(folders.values())}
+    best: dict[tuple[int, tuple[str, ...]], int] = {}
+    for pair, (shared, _) in overlaps.items():
+        for side in enumerate(pair):
+            best[side] = max(shared, best.get(side, 0))
+    wrong = {
+        pair
+        for pair, (shared, differs) in overlaps.items()
+        if differs and any(shared < best[side] for side in enumerate(pair))
+    }
+    return {key for key, pair in folders.items() if pair in wrong}
+
+
+def outclaimed(matches: Mapping[int, tuple[str, str]]) -> set[int]:
+    """Those whose namesake a name from another folder claims with as good a right."""
+    claims: dict[str, dict[int, str]] = {}
+    for key, (name, found) in matches.items():
+        claims.setdefault(found, {})[key] = name
+    lost: set[int] = set()
+    for found, names in claims.items():
+        if len(names) > 1:
+            rights = {
+                it: _overlap(it, folder_parts(found))[0] for it in map(folder_parts, names.values())
+            }
+            for key, name in names.items():
+                own = folder_parts(name)
+                if any(
+                    right >= rights[own] and _overlap(own, it)[1] for it, right in rights.items()
+                ):
+                    lost.add(key)
+    return lost
+
+
 def coco_id(name: str) -> int | None:
     """The id in a name such as `COCO_val2014_000000391895.jpg` or `000000397133.jpg`."""
     match = _COCO_NAME.fullmatch(stem_of(name))
@@ -76,7 +146,8 @@ class Matcher:
     def _by_stem(self) -> dict[str, list[int]]:
         index: dict[str, list[int]] = {}
         for position, example in enumerate(self._examples):
-            index.setdefault(stem_of(example.name), []).append(position)
+            for stem in {stem_of(example.name), stem_of(before_upload(example.name))}:
+                index.setdefault(stem, []).append(position)
             if example.id == example.name and (number := coco_id(example.name)) is not None:
                 index.setdefault(str(number), []).append(position)
         return index
@@ -85,6 +156,8 @@ class Matcher:
 def _agreement(wanted: str, example: Example) -> tuple[int, bool]:
     """How many folders agree, or -1 for different pictures, and whether the suffix does too."""
     ours, theirs = base_name(wanted), base_name(example.name)
+    if stem_of(ours) != stem_of(theirs) and before_upload(example.name) != example.name:
+        return 0, ours == base_name(before_upload(example.name))
     both_files = has_picture_suffix(ours) and has_picture_suffix(theirs)
     another_id = wanted.isdecimal() and example.id != example.name
     if another_id or (both_files and ours.casefold() != theirs.casefold()):

@@ -3,12 +3,12 @@
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import filterfalse
 from pathlib import Path
 
+from cutline.corpus.cells import JoinedTokens, marker_warning
 from cutline.corpus.detection import detect, split_of_file
 from cutline.corpus.examples import (
     UNASSIGNED,
@@ -22,20 +22,14 @@ from cutline.corpus.examples import (
     malformed,
     place,
 )
+from cutline.corpus.finder import PictureFinder, Wanted
 from cutline.corpus.layouts import LAYOUTS
-from cutline.corpus.names import (
-    base_name,
-    canonical,
-    folders_of,
-    is_absolute,
-    shared_folders,
-    stem_of,
-)
+from cutline.corpus.names import canonical, folders_of
 from cutline.corpus.splits import SplitLists, hashed_split, split_called, split_of_folders
 from cutline.documents import TOO_DEEP, Decoding
-from cutline.errors import DataError, cause_of, some_of
-from cutline.folders import has_picture_suffix, walk
+from cutline.errors import DataError, cause_of, shortened
 from cutline.options import ReadOptions
+from cutline.tables import column_key
 
 _FLICKR8K = (
     "Flickr8k: Hodosh, Young and Hockenmaier, JAIR 2013. For research use; the photos belong to "
@@ -50,60 +44,6 @@ _CREDITS = {
     "Captions under CC BY 4.0; the photos belong to their photographers.",
 }
 
-# As the archives of COCO, Flickr8k, VizWiz and InstaPIC unpack: captions and pictures side by side.
-_CAPTIONS_FOLDER = re.compile(r"annotations?|captions?|json|labels?|meta(data)?|.*[_-]text", re.I)
-_PICTURES_FOLDER = re.compile(
-    r".*(images?|imgs?|photos?|pictures?|_dataset)|(train|val|test)\d*", re.I
-)
-
-
-class PictureFinder:
-    def __init__(self, roots: Sequence[Path], chosen_by_user: bool) -> None:
-        self._roots, self._chosen_by_user = list(dict.fromkeys(roots)), chosen_by_user
-
-    def find(self, name: str, folder: str, split: str | None, beside: Path | None) -> list[Path]:
-        """The files that fit a name best: one, or none, or several if it is ambiguous.
-
-        `split` is the caption file's own, whose pictures are in no other split's folder.
-        """
-        for root in [beside, *self._roots] if beside else self._roots:
-            for subfolder in dict.fromkeys((folder, "", "images")):
-                if os.path.isfile(direct := os.path.join(root, subfolder, name)):
-                    return [Path(direct)]
-        fitting, base = self._by_stem.get(stem_of(name).casefold(), []), base_name(name)
-        if has_picture_suffix(name):
-            fitting = [path for path in fitting if base_name(path).casefold() == base.casefold()]
-        fitting = [path for path in fitting if self._is_in_place(path, name, split)]
-        for fits in (
-            lambda path: base_name(path) == base,
-            lambda path: shared_folders(path, f"{folder}/{name}" if folder else name) > 0,
-        ):
-            if len(fitting) > 1:
-                fitting = list(filter(fits, fitting)) or fitting
-        return [Path(path) for path in fitting]
-
-    def _is_in_place(self, path: str, name: str, split: str | None) -> bool:
-        root = next(root for root in self._roots if Path(path).is_relative_to(root))
-        folders = Path(path).relative_to(root).parts[:-1]
-        if self._chosen_by_user and not folders:
-            return True
-        if split and split_of_folders([root.name, *folders]) not in (split, None):
-            return False
-        # cats/1.jpg is not dogs/1.jpg, but a path from another machine says nothing of this one.
-        here = os.path.abspath(path).casefold()
-        return is_absolute(name) or shared_folders(here, name.casefold()) >= 0
-
-    @cached_property
-    def _by_stem(self) -> dict[str, list[str]]:
-        index: dict[str, list[str]] = {}
-        for root in self._roots:
-            for path in walk(root):
-                if has_picture_suffix(path.name) or not path.suffix or "_@_" in path.name:
-                    paths = index.setdefault(stem_of(path.name).casefold(), [])
-                    if str(path) not in paths:
-                        paths.append(str(path))
-        return index
-
 
 @dataclass(slots=True)
 class _Gathered:
@@ -117,6 +57,7 @@ class _Gathered:
     lines: list[int | str] = field(default_factory=list)
     captions: list[str] = field(default_factory=list)
     empty_captions: int = 0
+    why_missing: str | None = None
 
     def example(self, split: str, picture: Picture | None) -> Example:
         return Example(
@@ -136,10 +77,12 @@ def read_corpus(
     *,
     pictures: bool = True,
     decoding: Decoding | None = None,
+    among_others: bool = False,
 ) -> Corpus:
     """Read a corpus. What is wrong with a part of it becomes a problem, and the rest is kept.
 
-    Without `pictures`, nothing is asked of the picture files, and none is given.
+    Without `pictures`, nothing is asked of the picture files, and none is given. A flag that
+    the layout has no use for is refused, unless the corpus is `among_others` that may have one.
     """
     path, options = Path(data), options or ReadOptions()
     options = Reading(**vars(options), decoding=decoding or Decoding(options.encoding))
@@ -147,6 +90,8 @@ def read_corpus(
         if folder is not None and not os.path.isdir(folder):
             raise DataError(f"{folder}: no such folder, for {flag}")
     layout, files = detect(path, options)
+    for unused in _unused_flags(layout, options):
+        _refuse_flag(f"{path}: {unused}", options, among_others)
     problems: list[Problem] = []
     try:
         gathered = _gather(path, layout, files, options, problems)
@@ -158,17 +103,21 @@ def read_corpus(
         _split_by_folders(gathered)
     own_split = any(item.split for item in gathered if item.captions)
 
-    near = [path] if path.is_dir() else roots_near(path)
-    finder = PictureFinder([Path(options.images)] if options.images else near, bool(options.images))
+    captioned = [item for item in gathered if item.captions]
+    if pictures and options.images and _brings_pictures(captioned, Path(options.images)):
+        _refuse_flag(f"{path}: has its own pictures, so --images has no use", options, among_others)
+    if pictures:
+        _find_pictures(path, captioned, options)
     examples, uncaptioned = [], []
     for item in gathered:
         split = item.split or (UNASSIGNED if own_split else hashed_split(item.first.name))
         if not item.captions:
             uncaptioned.append(item.example(split, None))
-        elif not pictures:
-            examples.append(item.example(split, None))
-        elif picture := _picture_of(item, split, finder, options, problems):
-            examples.append(item.example(split, picture))
+        elif item.why_missing:
+            places = (place(item.file, line) for line in item.lines)
+            problems += [Problem("missing picture", it, item.why_missing, split) for it in places]
+        else:
+            examples.append(item.example(split, item.first.picture if pictures else None))
     if not examples:
         raise DataError(_why_nothing(path, len(gathered) - len(uncaptioned), problems))
     return Corpus(
@@ -179,8 +128,36 @@ def read_corpus(
         own_split=own_split,
         credit=credit_for(files),
         uncaptioned=tuple(uncaptioned),
-        warnings=options.decoding.warnings(),
+        warnings=(
+            *options.decoding.warnings(),
+            *options.warnings,
+            *marker_warning(path, [text for it in examples for text in it.captions]),
+        ),
     )
+
+
+def _unused_flags(name: str, options: ReadOptions) -> Iterator[str]:
+    layout = LAYOUTS[name]
+    for flag, chosen, fields in (
+        ("--image-column", options.image_column, layout.image_fields),
+        ("--caption-column", options.caption_column, layout.caption_fields),
+    ):
+        if chosen is not None and fields is not None and column_key(chosen) not in fields:
+            yield f"the {name} layout has no columns to choose from, so {flag} has no use"
+
+
+def _refuse_flag(cause: str, options: Reading, among_others: bool) -> None:
+    if not among_others:
+        raise DataError(cause)
+    options.warn(cause)
+
+
+def _brings_pictures(items: list[_Gathered], images: Path) -> bool:
+    """Whether all have a picture already, which isn't from that folder."""
+    if not items or any(item.first.picture is None for item in items):
+        return False
+    source = first if isinstance(first := items[0].first.picture, Path) else items[0].file
+    return not Path(os.path.realpath(source.parent)).is_relative_to(os.path.realpath(images))
 
 
 def _gather(
@@ -195,10 +172,12 @@ def _gather(
                 problems.append(entry)
                 continue
             if too_long := [fault for text in entry.captions if (fault := length_fault(text))]:
-                problems.append(malformed(file, entry.line, too_long[0]))
-                entry = entry._replace(captions=list(filterfalse(length_fault, entry.captions)))
-                if not entry.captions:
-                    continue
+                kept = list(filterfalse(length_fault, entry.captions))
+                entry = entry._replace(captions=kept, fault=too_long[0])
+            if entry.fault:
+                problems.append(malformed(file, entry.line, entry.fault))
+            if any(isinstance(text, JoinedTokens) for text in entry.captions):
+                options.warn(f"{data}: a list of single words is read as the words of one caption")
             split = (split_called(entry.split) or UNASSIGNED) if entry.split else file_split
             if split == UNASSIGNED != entry.split:
                 cause = f"the split {entry.split!r} is none of train, val and test"
@@ -212,8 +191,10 @@ def _gather(
             captions = [text for text in map(_tidy, entry.captions) if text]
             item.captions += captions
             item.empty_captions += len(entry.captions) - len(captions)
-            if len(captions) < max(1, len(entry.captions)):
-                cause = f"{entry.name} has {'an empty' if entry.captions else 'no'} caption"
+            if len(captions) < max(1, len(entry.captions)) and not entry.fault:
+                cause = (
+                    f"{shortened(entry.name)} has {'an empty' if entry.captions else 'no'} caption"
+                )
                 problems.append(Problem("empty caption", place(file, entry.line), cause))
     return list(by_name.values())
 
@@ -233,7 +214,7 @@ def _split_by_lists(
         return False
     folder = Path(options.splits or (file if file.is_dir() else file.parent))
     lists = SplitLists(folder, options.decoding.of_other_files())
-    splits = [lists.split_of(item.first.name) for item in gathered]
+    splits = lists.splits_of([item.first.name for item in gathered])
     if any(splits):
         problems += lists.conflicts
         for item, split in zip(gathered, splits, strict=True):
@@ -255,32 +236,20 @@ def _split_by_folders(gathered: list[_Gathered]) -> None:
             item.split = split
 
 
-def _picture_of(
-    item: _Gathered,
-    split: str,
-    finder: PictureFinder,
-    options: ReadOptions,
-    problems: list[Problem],
-) -> Picture | None:
-    entry = item.first
-    if entry.picture is not None:
-        return entry.picture
-    beside = None if options.images else item.file.parent
-    fitting = finder.find(entry.name, entry.folder, item.file_split, beside)
-    if len(fitting) == 1:
-        return fitting[0]
-    cause = f"no picture is named {entry.name}"
-    if fitting:
-        cause = f"{entry.name} could be {some_of(fitting, 3)}; say which folder with --images"
-    problems += [
-        Problem("missing picture", place(item.file, line), cause, split) for line in item.lines
-    ]
-    return None
+def _find_pictures(data: Path, items: list[_Gathered], options: Reading) -> None:
+    """Give each its picture, or the reason why it has none."""
+    items = [item for item in items if item.first.picture is None]
+    wanted = [Wanted(it.first.name, it.first.folder, it.file, it.file_split) for it in items]
+    for item, found in zip(items, PictureFinder(data, wanted, options).find_all(), strict=True):
+        if isinstance(found, Path):
+            item.first = item.first._replace(picture=found)
+        else:
+            item.why_missing = found
 
 
 def _why_nothing(path: Path, captioned: int, problems: list[Problem]) -> str:
     if captioned:
-        first = next(problem for problem in problems if problem.kind == "missing picture")
+        first = next(problem for problem in problems if problem.split)
         return (
             f"{path}: found none of its {captioned:,} pictures ({first.cause}); "
             "say where they are with --images"
@@ -293,13 +262,3 @@ def credit_for(files: Sequence[Path]) -> str:
         if any(re.match(pattern, file.name, re.IGNORECASE) for file in files):
             return credit
     return ""
-
-
-def roots_near(caption_file: Path) -> list[Path]:
-    """Where to look for pictures when the user hasn't said."""
-    folder = caption_file.parent
-    if not _CAPTIONS_FOLDER.fullmatch(folder.absolute().name):
-        return [folder]
-    above = Path(os.path.normpath(folder / ".."))
-    beside = sorted(path for path in above.iterdir() if _PICTURES_FOLDER.fullmatch(path.name))
-    return [folder, *(path for path in beside if path.is_dir())]

@@ -2,11 +2,11 @@
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from cutline.corpus.examples import Problem
-from cutline.corpus.names import canonical, shared_folders, stem_of
+from cutline.corpus.names import canonical, misplaced, shared_folders, stem_of
 from cutline.documents import Decoding, numbered_lines, read_head, read_text
 from cutline.folders import has_picture_suffix
 
@@ -65,10 +65,18 @@ class SplitLists:
                 for number, line in numbered_lines(read_text(path, decoding)):
                     self._add(canonical(line.strip()), split, f"{path}:{number}")
 
-    def split_of(self, name: str) -> str | None:
-        alike = self._by_stem.get(stem_of(name), {})
-        best = max(alike, key=lambda listed: shared_folders(listed, name), default=None)
-        return alike[best] if best is not None and shared_folders(best, name) >= 0 else None
+    def splits_of(self, names: Sequence[str]) -> list[str | None]:
+        matches = {}
+        for at, name in enumerate(names):
+            alike = {it: shared_folders(it, name) for it in self._by_stem.get(stem_of(name), ())}
+            if alike and alike[best := max(alike, key=alike.__getitem__)] >= 0:
+                matches[at] = (name, best)
+        for at in misplaced(matches):
+            del matches[at]
+        return [
+            self._by_stem[stem_of(name)][matches[at][1]] if at in matches else None
+            for at, name in enumerate(names)
+        ]
 
     def _add(self, name: str, split: str, where: str) -> None:
         if (first := self._by_stem.setdefault(stem_of(name), {}).setdefault(name, split)) != split:

@@ -2,11 +2,13 @@
 
 import hashlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 from cutline._version import VERSION
+from cutline.corpus.detection import files_read
 from cutline.corpus.examples import Corpus, Example, ImageId, length_fault
 from cutline.corpus.predictions import as_image_id
 from cutline.corpus.reader import read_corpus
@@ -125,7 +127,7 @@ class Scorer:
         if options.frequencies is not None:
             self._documents = read_captions(options.frequencies, decoding=decoding).examples
         self._training = _training_examples(corpus, options.training, decoding)
-        self._warnings = (*corpus.warnings, *decoding.warnings())
+        self._warnings = (*corpus.warnings, *decoding.warnings(), *rows_left_out(corpus))
 
     def score(
         self,
@@ -169,6 +171,19 @@ class Scorer:
         limit = self._options.time_limit
         from_jars = [measure(captions, references.images, limit) for measure in self._jars]
         return references.measure(captions) + from_jars
+
+
+def rows_left_out(corpus: Corpus) -> list[str]:
+    """One warning, if there are any."""
+    rows = [str(it) for it in corpus.problems if it.kind == "malformed row"]
+    return [f"{rows[0]}; {len(rows) - 1:,} more rows were left out"] if rows[1:] else rows
+
+
+def scoring_inputs(options: ScoreOptions | None) -> Iterator[Path]:
+    if options is not None:
+        training = options.training
+        listed = [training] if isinstance(training, str | os.PathLike | Mapping) else training
+        yield from files_read([options.frequencies, *listed])
 
 
 def _training_examples(

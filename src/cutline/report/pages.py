@@ -31,7 +31,9 @@ _MINIMUM_COUNTS = (1, 2, 3, 4, 5, 10, 20, 50)
 _PICTURES, _WORDS = 8, 40
 
 
-def checked_page(path: str | os.PathLike[str] | None, needs_plots: bool = False) -> Path | None:
+def checked_page(
+    path: str | os.PathLike[str] | None, needs_plots: bool = False, inputs: Iterable[object] = ()
+) -> Path | None:
     """Call it before the work whose report this is."""
     if path is None:
         return None
@@ -39,7 +41,7 @@ def checked_page(path: str | os.PathLike[str] | None, needs_plots: bool = False)
         raise CutlineError(f"{page}: a report's name ends in .html")
     if needs_plots and not find_spec("matplotlib"):
         raise missing_extra("train", "a report's plots")
-    check_output(page)
+    check_output(page, inputs)
     return page
 
 

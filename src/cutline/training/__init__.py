@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from cutline.corpus.detection import files_read
 from cutline.corpus.reader import read_corpus
 from cutline.errors import DataError, ModelError, explained, require_training_extra
 from cutline.events import Listener, ignore
@@ -55,11 +56,11 @@ def train(
     elif not resume:
         load_recipe(name or "default").updated(settings)  # Refused at once, not after the imports.
     require_training_extra("training")
-    page = checked_page(report, needs_plots=True)
     sources = [data] if isinstance(data, str | os.PathLike) else data
+    page = checked_page(report, needs_plots=True, inputs=files_read(sources, reading))
     if not sources:
         raise DataError("there is nothing to train on: give a folder or a caption file")
-    corpora = [read_corpus(source, reading) for source in sources]
+    corpora = [read_corpus(source, reading, among_others=len(sources) > 1) for source in sources]
 
     from cutline.training.request import Request
     from cutline.training.run import run_training

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from cutline.corpus.columns import captions_in
 from cutline.corpus.examples import Entry, ImageId, Layout, Problem, Reading, malformed
 from cutline.documents import read_json
 from cutline.errors import DataError
 from cutline.options import ReadOptions
 
-_SECTION = re.compile(r'"(images|annotations|licenses)"\s*:\s*\[')
+_SECTION = re.compile(r'"(images|annotations|licenses)"\s*:\s*\[(?!\s*")')
 _KEPT = frozenset(
     ("images", "annotations", "id", "file_name", "image_id", "caption", "is_rejected",
      "is_precanned")
@@ -21,7 +22,8 @@ _OTHER_TASKS = ("instances_", "person_keypoints_", "panoptic_", "stuff_", "image
 
 def _is_coco(path: Path, head: str, options: ReadOptions) -> bool:
     is_coco = head.lstrip().startswith("{") and _SECTION.search(head) is not None
-    return is_coco and not path.name.startswith(_OTHER_TASKS)
+    is_lines = path.suffix.lower() in (".jsonl", ".ndjson")
+    return is_coco and not is_lines and not path.name.startswith(_OTHER_TASKS)
 
 
 def _slim(record: dict[str, Any]) -> dict[str, Any]:
@@ -35,7 +37,10 @@ def _slim(record: dict[str, Any]) -> dict[str, Any]:
 def _read_coco(path: Path, options: Reading) -> Iterator[Entry | Problem]:
     stored = read_json(path, options.decoding, _slim)
     if not isinstance(stored, dict) or not isinstance(stored.get("annotations"), list):
-        raise DataError(f"{path}: not a COCO caption file: it has no list of annotations")
+        raise DataError(
+            f"{path}: not a COCO caption file: it has no list of annotations. If it holds a list "
+            "of records with captions, give --layout jsonl"
+        )
 
     # Ids are matched as text, since one file may hold both 42 and "42" for the same picture.
     images: dict[str, tuple[ImageId, str, int]] = {}
@@ -55,20 +60,23 @@ def _read_coco(path: Path, options: Reading) -> Iterator[Entry | Problem]:
         match annotation:
             case {"is_rejected": True | 1} | {"is_precanned": True | 1}:
                 continue  # VizWiz's spam, and its stock sentence for pictures too poor to describe.
-            case {"image_id": int(image_id) | str(image_id), "caption": str() | None as caption}:
-                if str(image_id) in captions:
-                    captions[str(image_id)].append(caption or "")
+            case {"image_id": int(image_id) | str(image_id), "caption": _}:
+                texts, fault = captions_in(annotation, ["caption"])
+                if fault:
+                    yield malformed(path, line, fault)
+                elif str(image_id) in captions:
+                    captions[str(image_id)] += texts
                 elif images:
                     yield malformed(path, line, f"no image has the id {image_id!r}")
                 else:
-                    yield Entry(str(image_id), [caption or ""], line, id=image_id)
+                    yield Entry(str(image_id), texts, line, id=image_id)
             case _:
                 yield malformed(path, line, "needs an image_id and a caption")
     for key, (image_id, name, index) in images.items():
         yield Entry(name, captions[key], f"images[{index}]", id=image_id)
 
 
-COCO = Layout(_is_coco, _read_coco)
+COCO = Layout(_is_coco, _read_coco, image_fields=("file_name",), caption_fields=("caption",))
 
 
 def _is_karpathy(path: Path, head: str, options: ReadOptions) -> bool:
@@ -93,20 +101,24 @@ def _read_karpathy(path: Path, options: Reading) -> Iterator[Entry | Problem]:
     for index, image in enumerate(stored["images"]):
         line = f"images[{index}]"
         match image:
-            case {"filename": str(name), "sentences": list(sentences)}:
+            case {"filename": str(name), "sentences": list()}:
                 said = image.get("split")
                 # `imgid` only numbers the rows of this file; COCO's results know `cocoid`.
                 cocoid = image.get("cocoid")
+                texts, fault = captions_in(image, ["sentences"])
                 yield Entry(
                     name,
-                    [text if isinstance(text, str) else "" for text in sentences],
+                    texts,
                     line,
                     id=cocoid if isinstance(cocoid, int | str) else None,
                     split=str(said) if said else None,
                     folder=str(image.get("filepath") or ""),
+                    fault=fault,
                 )
             case _:
                 yield malformed(path, line, "needs a filename and a list of sentences")
 
 
-KARPATHY = Layout(_is_karpathy, _read_karpathy)
+KARPATHY = Layout(
+    _is_karpathy, _read_karpathy, image_fields=("filename",), caption_fields=("sentences", "raw")
+)

@@ -1,87 +1,126 @@
-"""CSV and TSV, with commas, tabs, semicolons or pipes, and with a header or without."""
+"""Tables, with a header or without: CSV and its kin, a workbook, or a name and then its caption."""
 
-import ast
 import re
 from collections.abc import Iterator
-from contextlib import suppress
+from functools import partial
+from itertools import islice, takewhile
 from pathlib import Path
 
-from cutline.corpus.columns import Columns, is_header
+from cutline.corpus.columns import SAMPLES, Columns, is_header, is_picture_word
 from cutline.corpus.examples import Entry, Layout, Problem, Reading, malformed
 from cutline.documents import read_text
 from cutline.errors import DataError
 from cutline.folders import has_picture_suffix
 from cutline.options import ReadOptions
-from cutline.tables import Row, Table, find_table, unguard_cell
+from cutline.tables import (
+    Row,
+    Table,
+    distinct,
+    find_table,
+    is_file_like,
+    is_workbook,
+    unguard_cell,
+    with_tabs,
+    workbook_as_text,
+)
 
 _NUMBER_THEN_CAPTION = re.compile(r"\s*(\d+)\s+(\S.*)", re.DOTALL)
-_LITERAL = re.compile(r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\"""")
-_LIST_OF_TEXTS = re.compile(rf"\[\s*(?:(?:{_LITERAL.pattern})[\s,]*+)+\]")
+_JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
 
 
 def _picture_cell(cells: list[str]) -> int | None:
     return next((at for at, cell in enumerate(cells) if has_picture_suffix(cell.strip())), None)
 
 
-def _find(text: str, options: ReadOptions) -> Table | None:
-    """The table, by its header or else by its first row that names a picture."""
-    return find_table(text, lambda row: is_header(row, options) or _picture_cell(row) is not None)
+def _starts_a_table(row: list[str], options: ReadOptions) -> bool:
+    return is_header(row, options) or _picture_cell(row) is not None
 
 
 def _recognises(path: Path, head: str, options: ReadOptions) -> bool:
-    if not head.strip() or re.match(r'\s*(\[\s*)?\{\s*"', head):  # JSON has commas too.
+    if not head.strip() or _JSON.match(head) or is_workbook(path):  # JSON has commas too.
         return False
-    return _find(head, options) is not None or path.suffix.lower() in (".csv", ".tsv")
+    table = find_table(head, partial(_starts_a_table, options=options))
+    return table is not None or path.suffix.lower() in (".csv", ".tsv")
+
+
+def _may_be(path: Path, head: str, options: ReadOptions) -> bool:
+    if is_workbook(path) or _JSON.match(head):
+        return is_workbook(path)
+    return with_tabs(head) is not None
+
+
+def _table_in(path: Path, options: Reading) -> Table:
+    fits = partial(_starts_a_table, options=options)
+    text = workbook_as_text(path, fits) if is_workbook(path) else read_text(path, options.decoding)
+    if table := find_table(text, fits):
+        return table
+    table = find_table(text, lambda row: True)
+    # In "a.jpg a dog, running", the comma parts no cells.
+    if (table is None or " " in table.first.cells[0].strip() or table.first.line > 1) and (
+        tabbed := with_tabs(text)
+    ):
+        table = find_table(tabbed, lambda row: True, "\t")
+    if table is None:
+        raise DataError(f"{path}: has no rows with both a picture's name and a caption")
+    return table
 
 
 def _read(path: Path, options: Reading) -> Iterator[Entry | Problem]:
-    text = read_text(path, options.decoding)
-    if (table := _find(text, options) or find_table(text, lambda row: True)) is None:
-        raise DataError(f"{path}: has no rows with both a picture's name and a caption")
-    header, columns = _header_of(table, options, path)
-    for line, cells in table.rows():
-        if line <= header.line or _without_empty_end(cells) == header.cells:
-            continue
+    table = _table_in(path, options)
+    header, picture = _header_of(table, options)
+
+    def rows() -> Iterator[Row]:
+        below = (row for row in table.rows() if row.line > header.line)
+        return (row for row in below if _without_empty_end(row.cells) != header.cells)
+
+    samples = [dict(zip(header.cells, it.cells, strict=False)) for it in islice(rows(), SAMPLES)]
+    image = None if picture is None or options.image_column else header.cells[picture]
+    columns = Columns.among(header.cells, samples, options, path, image)
+    for line, cells in rows():
         if (fitted := _fitted(cells, header.cells, columns, table.delimiter)) is None:
             cause = f"{len(cells)} cells where there are {len(header.cells)} columns"
             yield malformed(path, line, f"{cause}; a caption that holds the separator needs quotes")
             continue
-        values = (_value(cell.strip()) for cell in fitted)
+        values = (unguard_cell(cell.strip()) for cell in fitted)
         yield columns.entry(dict(zip(header.cells, values, strict=True)), path, line)
 
 
-def _header_of(table: Table, options: ReadOptions, path: Path) -> tuple[Row, Columns]:
+def _header_of(table: Table, options: ReadOptions) -> tuple[Row, int | None]:
+    """The header, made up if there is none, and the picture's column if the values show it."""
     first = table.first
     cells = _without_empty_end(first.cells)
-    if (picture := _picture_cell(cells)) is None:
-        header = Row(first.line, _distinct(cells))
-        return header, Columns.among(header.cells, options, path)
-    above = None
-    for row in table.rows():
-        if row.line >= first.line:
-            break
-        above = Row(row.line, _without_empty_end(row.cells))
-    if above is not None and picture < len(above.cells) > 1:  # A header in other words.
-        header = Row(above.line, _distinct(above.cells))
-    else:
-        # Without a header, columns go by number. Prose with commas looks like further columns.
-        padded = all(cell.startswith(" ") for cell in cells[2:])
-        prose = picture == 0 and padded and not "".join(cells[1:2]).strip().isdigit()
-        width = 2 if prose and options.caption_column is None else len(cells)
-        header = Row(first.line - 1, [str(number + 1) for number in range(width)])
-    image = header.cells[picture] if options.image_column is None else None
-    return header, Columns.among(header.cells, options, path, image)
+    if (picture := _picture_cell(cells)) is None and not is_header(cells, options):
+        picture = next((at for at in range(len(cells)) if _is_data(cells, at)), None)
+    if picture is None:
+        return Row(first.line, distinct(cells)), None
+    above = list(takewhile(lambda row: row.line < first.line, table.rows()))
+    while above and _is_data(above[-1].cells, picture):
+        first = above.pop()
+    named = _without_empty_end(above[-1].cells) if above else []
+    if picture < len(named) > 1:  # A header in other words.
+        return Row(above[-1].line, distinct(named)), picture
+    # Without a header, columns go by number. Prose with commas looks like further columns.
+    padded = all(cell.startswith(" ") for cell in cells[2:])
+    prose = picture == 0 and padded and not "".join(cells[1:2]).strip().isdigit()
+    width = 2 if prose and options.caption_column is None else len(cells)
+    return Row(first.line - 1, [str(number + 1) for number in range(width)]), picture
+
+
+def _is_data(cells: list[str], picture: int) -> bool:
+    """Whether a row is no title or header, though its picture has no known suffix."""
+    if not picture < len(_without_empty_end(cells)) > 1 or len(cells[picture].split()) != 1:
+        return False
+    name = cells[picture].strip()
+    others = cells[:picture] + cells[picture + 1 :]
+    has_a_sentence = any(len(cell.split()) > 2 for cell in others)
+    is_numbered = re.search(r"\d\d|^\d|/", name) and any(" " in cell.strip() for cell in others)
+    return is_file_like(name) or bool(is_numbered) or (has_a_sentence and not is_picture_word(name))
 
 
 def _without_empty_end(cells: list[str]) -> list[str]:
     while cells and not cells[-1].strip():
         cells = cells[:-1]
     return cells
-
-
-def _distinct(names: list[str]) -> list[str]:
-    """A repeated name gains spaces, which don't change what it means."""
-    return [name + " " * names[:at].count(name) for at, name in enumerate(names)]
 
 
 def _fitted(
@@ -100,12 +139,4 @@ def _fitted(
     return cells + [""] * (width - len(cells))
 
 
-def _value(cell: str) -> str | list[str]:
-    """pandas writes a list into one cell as Python prints it, or as NumPy does, without commas."""
-    if _LIST_OF_TEXTS.fullmatch(cell):
-        with suppress(ValueError, SyntaxError):
-            return [ast.literal_eval(literal) for literal in _LITERAL.findall(cell)]
-    return unguard_cell(cell)
-
-
-LAYOUT = Layout(_recognises, _read)
+LAYOUT = Layout(_recognises, _read, may_be=_may_be)

@@ -31,4 +31,4 @@ def _read(path: Path, options: Reading) -> Iterator[Entry | Problem]:
             yield malformed(path, number, "not of the form name.jpg#0, a tab, the caption")
 
 
-LAYOUT = Layout(_recognises, _read)
+LAYOUT = Layout(_recognises, _read, image_fields=(), caption_fields=())

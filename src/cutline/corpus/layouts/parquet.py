@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from cutline.corpus.columns import Columns
+from cutline.corpus.columns import SAMPLES, Columns
 from cutline.corpus.examples import Entry, Layout, Problem, Reading, place
 from cutline.errors import DataError, cause_of, missing_extra
 from cutline.files import read_within
@@ -104,17 +105,19 @@ def _read(path: Path, options: Reading) -> Iterator[Entry | Problem]:
         raise DataError(f"{path}: can't be read as Parquet: {cause_of(error)}") from error
 
 
-def _entries(file: Any, path: Path, options: ReadOptions) -> Iterator[Entry | Problem]:
+def _entries(file: Any, path: Path, options: Reading) -> Iterator[Entry | Problem]:
     schema = file.schema_arrow
     packed = [field.name for field in schema if _holds_pictures(field.type)]
     if options.image_column is not None:
         packed = [name for name in packed if column_key(name) == column_key(options.image_column)]
     if len(packed) > 1:
         raise DataError(f"{path}: {' and '.join(packed)} hold pictures; choose with --image-column")
-    columns = Columns.among(schema.names, options, path, next(iter(packed), None))
+    light = [field.name for field in schema if "binary" not in str(field.type)]
+    samples = list(islice(_records(file, light, SAMPLES), SAMPLES))
+    columns = Columns.among(schema.names, samples, options, path, next(iter(packed), None))
     wanted = [*columns.captions, *filter(None, (columns.split, columns.id))]
     if not packed:
-        for row, record in enumerate(_records(file, [columns.image, *wanted])):
+        for row, record in enumerate(_records(file, [columns.image, *columns.paths, *wanted])):
             yield columns.entry(record, path, f"row {row + 1}")
         return
 
@@ -134,8 +137,8 @@ def _holds_pictures(kind: Any) -> bool:
     return bool(types.is_binary(kind) or types.is_large_binary(kind))
 
 
-def _records(file: Any, columns: list[str]) -> Iterator[dict[str, Any]]:
-    for batch in file.iter_batches(1024, columns=columns):
+def _records(file: Any, columns: list[str], at_once: int = 1024) -> Iterator[dict[str, Any]]:
+    for batch in file.iter_batches(at_once, columns=columns):
         yield from batch.to_pylist()
 
 
