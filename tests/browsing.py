@@ -19,9 +19,9 @@ def chromium():
 
 
 @contextmanager
-def visiting(browser, url, expected_errors=(), **options):
-    """Fails on any other console error, and on any request that leaves `url`."""
-    faults = []
+def visiting(browser, url, expected_errors=(), within=None, **options):
+    """Fails on any other console error, and on any request that leaves `url`, or `within`."""
+    faults, allowed = [], (within or url, "data:", "blob:")
 
     def on_console(message):
         if message.location["url"].endswith("/favicon.ico"):
@@ -32,7 +32,7 @@ def visiting(browser, url, expected_errors=(), **options):
     with browser.new_context(**options) as context:
         context.on("console", on_console)
         context.on("weberror", lambda it: faults.append(it.error))
-        context.on("request", lambda it: it.url.startswith((url, "data:")) or faults.append(it.url))
+        context.on("request", lambda it: it.url.startswith(allowed) or faults.append(it.url))
         page = context.new_page()
         page.on("dialog", lambda it: faults.append(it.message) or it.dismiss())
         page.goto(url)

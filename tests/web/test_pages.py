@@ -1,31 +1,39 @@
 """The exported site and the server's page, in real Chromium."""
 
+import base64
+import csv
+import io
 import json
 import shutil
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pillow_heif
 import pytest
 from browsing import accessibility_faults, chromium, needs_chromium, visiting
 from default_model import skipping_without_the_hub
 from drawing import draw_many, in_linear_profile
 from editing import reworded
+from layouts import put
 from PIL import Image
 from playwright.sync_api import expect
 from real_data import DATA, needs_real_data
-from serving import cutline_server, static_server
+from serving import Quiet, cutline_server, static_server
 
 import cutline
 from cutline.images import load_pixels
-from cutline.inference.engine import Source
+from cutline.inference.engine import About, Source
 from cutline.search.plan import Plan
+from cutline.tables import guard_cell
+from cutline.web.site import served_page
 
 pytestmark = needs_chromium
 expect.set_options(timeout=60_000)
 
 HOSTILE = '<img src=x onerror="alert(1)"><script>alert(2)</script>'
-PHONE = {"viewport": {"width": 320, "height": 640}}
+LAPTOP = {"viewport": {"width": 1280, "height": 720}}
 HAND_OVER = """([kind, bytes]) => {
   const files = new DataTransfer();
   files.items.add(new File([new Uint8Array(bytes)], kind + ".png"));
@@ -33,11 +41,26 @@ HAND_OVER = """([kind, bytes]) => {
                                 : new ClipboardEvent(kind, { clipboardData: files, bubbles: true });
   document.body.dispatchEvent(event);
 }"""
-THROUGH_THE_MODULE = """async ([folder, pictures]) => {
-  const { Captioner } = await import("./cutline.js");
+THROUGH_THE_MODULE = """async (folder) => {
+  const { Captioner } = await import("./site/cutline.js");
   const captioner = await Captioner.load({ folder });
-  return Promise.all(pictures.map((it) => captioner.caption(new Blob([new Uint8Array(it)]))));
+  return JSON.stringify(await Promise.all([...given.files].map((it) => captioner.caption(it))));
 }"""
+PIXELS = """async () => {
+  const { pixelsOf } = await import("./site/cutline.js");
+  const asText = (pixels) => Array.from(pixels, (it) => String.fromCharCode(it)).join("");
+  return Promise.all([...given.files].map((it) => pixelsOf(it, 224).then(asText)));
+}"""
+DARKEST_SHADE = """Math.max(
+  ...document.querySelector(".shade").getContext("2d").getImageData(0, 0, 96, 96).data
+)"""
+UNTIL_KEPT = """async (files) => {
+  const cache = await caches.open((await caches.keys())[0]);
+  for (let tries = 0; tries < 600 && (await cache.keys()).length < files; tries++)
+    await new Promise((resolve) => setTimeout(resolve, 50));
+}"""
+ALWAYS_OFFLINE = 'onfetch = (event) => event.respondWith(new Response("The old site"));'
+on_the_server = pytest.mark.parametrize("page", ["server"], indirect=True)
 
 
 @pytest.fixture(scope="module")
@@ -57,13 +80,28 @@ def site_url(site):
         yield f"{server.url}/site/"
 
 
-@pytest.fixture(scope="module", params=["site", "server"])
-def url(request, model):
-    if request.param == "site":
-        yield request.getfixturevalue("site_url")
-    else:
-        with cutline_server(model) as server:
-            yield server.url
+@pytest.fixture(scope="module")
+def server_url(model):
+    with cutline_server(model) as server:
+        yield server.url
+
+
+@pytest.fixture(params=["site", "server"])
+def page(request, browser):
+    url = request.getfixturevalue(f"{request.param}_url")
+    errors = ["status of 422", "ERR_CONNECTION_REFUSED"]
+    options = {"permissions": ["clipboard-read"], "service_workers": "block", **LAPTOP}
+    with visiting(browser, url, errors, **options) as page:
+        expect(page.get_by_role("status")).to_have_text("Ready.")
+        yield page
+
+
+@pytest.fixture(scope="module")
+def blank(browser, site_url):
+    """A page of someone else's, beside the site. Starting the runtime is slow, so it is shared."""
+    with visiting(browser, site_url.removesuffix("site/")) as page:
+        page.evaluate("document.body.innerHTML = '<input id=given type=file multiple>'")
+        yield page
 
 
 def as_a_phone_stores_it(source, path, enlarged):
@@ -74,85 +112,188 @@ def as_a_phone_stores_it(source, path, enlarged):
     return path
 
 
-def captions_on(page, paths):
-    page.set_input_files("#files", paths)
-    expect(page.locator(".caption")).to_have_count(len(paths), timeout=600_000)
-    return page.locator(".caption").all_text_contents()[::-1]
+def give(page, files):
+    """In one batch, to its end."""
+    page.set_input_files("#files", files)
+    expect(page.get_by_role("status")).to_contain_text("Finished.", timeout=600_000)
 
 
-def test_pictures_are_picked_dropped_pasted_and_photographed(browser, url, photos):
+def captions_on(page, files):
+    give(page, files)
+    return page.locator(".caption").all_text_contents()
+
+
+def upload(name, content):
+    return {"name": name, "mimeType": "application/octet-stream", "buffer": content}
+
+
+def encoded(picture, kind, **options):
+    picture.save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()
+
+
+def shown_in(article):
+    address = article.locator(".photo").get_attribute("src")
+    return Image.open(io.BytesIO(base64.b64decode(address.partition(",")[2])))
+
+
+def test_pictures_are_picked_dropped_pasted_and_photographed(page, photos):
     paths, texts = list(photos), list(photos.values())
-    with visiting(browser, url) as page:
-        for count, button in enumerate(("Choose pictures", "Take a photo"), start=1):
-            with page.expect_file_chooser() as chooser:
-                page.keyboard.press("Tab")
-                expect(page.get_by_role("button", name=button)).to_be_focused()
-                page.keyboard.press("Enter")
-            chooser.value.set_files(paths[count - 1])
-            expect(page.locator(".caption")).to_have_count(count)
-        for kind, path in zip(("drop", "paste"), paths[2:], strict=False):
-            page.evaluate(HAND_OVER, [kind, list(Path(path).read_bytes())])
-        expect(page.locator(".caption")).to_have_text(texts[3::-1])
-        expect(page.get_by_role("status")).to_have_text(f"paste.png: {texts[3]}")
-
-
-@pytest.mark.parametrize("colours", ["light", "dark"])
-def test_on_a_phone_words_light_by_keyboard_and_axe_finds_nothing(browser, url, photos, colours):
-    good = {"name": HOSTILE, "mimeType": "image/png", "buffer": Path("photos/000.png").read_bytes()}
-    with visiting(browser, url, ["status of 422"], color_scheme=colours, **PHONE) as page:
-        cause, text = captions_on(page, [good | {"buffer": b"no picture"}, good])
-        assert ("not a picture" in cause, text) == (True, "a red circle")
-        expect(page.get_by_role("heading", level=2)).to_have_text([HOSTILE] * 2)
-
-        shade = "Math.max(...document.querySelector('.shade').getContext('2d').getImageData(0, 0, 96, 96).data)"  # noqa: E501
-        assert page.evaluate(shade) == 0
-        for _ in range(4):
+    page.locator("h1").click()
+    for count, button in enumerate(("Choose pictures", "Take a photo"), start=1):
+        with page.expect_file_chooser() as chooser:
             page.keyboard.press("Tab")
-        expect(page.locator(".where")).to_contain_text("“red”: ")
-        assert page.evaluate(shade) > 0
+            expect(page.get_by_role("button", name=button)).to_be_focused()
+            page.keyboard.press("Enter")
+        chooser.value.set_files(paths[count - 1])
+        expect(page.locator(".caption")).to_have_count(count)
+    for kind, path in zip(("drop", "paste"), paths[2:], strict=False):
+        page.evaluate(HAND_OVER, [kind, list(Path(path).read_bytes())])
+    expect(page.locator(".caption")).to_have_text(texts[3::-1])
+    expect(page.get_by_role("status")).to_have_text(f"paste.png: {texts[3]}")
+
+    page.locator(".copy").first.click()
+    expect(page.get_by_text("Copied.")).to_be_in_viewport(ratio=1)
+    assert page.evaluate("navigator.clipboard.readText()") == texts[3]
+    assert page.evaluate("scrollY") == 0, "a laptop shows the whole of a result"
+
+
+def test_on_a_phone_words_light_by_keyboard_and_axe_finds_nothing(page, photos):
+    page.set_viewport_size({"width": 320, "height": 640})
+    files = [upload(HOSTILE, b"no picture"), upload(HOSTILE, Path("photos/000.png").read_bytes())]
+    cause, text = captions_on(page, files)
+    assert ("not a picture" in cause, text) == (True, "a red circle")
+    expect(page.get_by_role("heading", level=2)).to_have_text([HOSTILE] * 2)
+
+    assert page.evaluate(DARKEST_SHADE) == 0
+    page.locator("#failures a").press("Enter")
+    expect(page.locator("article").first).to_be_focused()
+    for _ in range(2):
+        page.keyboard.press("Tab")
+    expect(page.locator(".where")).to_contain_text("“red”: ")
+    assert page.evaluate(DARKEST_SHADE) > 0
+    assert page.evaluate("document.documentElement.scrollWidth") <= 320
+    for colours in ("light", "dark"):
+        page.emulate_media(color_scheme=colours)
         assert accessibility_faults(page) == []
-        assert page.evaluate("document.documentElement.scrollWidth") <= 320
 
 
-def test_the_servers_page_asks_for_its_token(browser, model, photos):
+@on_the_server
+def test_a_batch_keeps_its_order_counts_its_failures_and_is_saved_whole(page, photos):
+    good = [(Path(path).name, Path(path).read_bytes(), text) for path, text in photos.items()]
+    good[0] = ('=1+1, "é".png', *good[0][1:])
+    rows = [*good[:5], *((f"{number}.jpg", b"no", "") for number in range(45)), *good[5:]]
+    shown = captions_on(page, [upload(name, content) for name, content, _ in rows])
+    assert shown[:5] + shown[50:] == list(photos.values())
+    expect(page.locator("#count")).to_have_text("9 of 54 captioned, 45 failed")
+    expect(page.locator("#failures li").last).to_contain_text("44.jpg: not a picture")
+    expect(page.get_by_role("button", name="Try again")).to_be_hidden()
+
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Save as CSV").click()
+    with open(download.value.path(), encoding="utf-8-sig", newline="") as file:
+        saved = list(csv.DictReader(file))
+    assert [(it["file_name"], it["text"], bool(it["error"])) for it in saved] == [
+        (guard_cell(name), text, not text) for name, _, text in rows
+    ]
+    assert float(saved[0]["score"]) <= 0 < float(saved[0]["confidence"]) <= 1
+    page.get_by_role("button", name="Copy all").click()
+    expect(page.get_by_role("button", name="Copied 9")).to_be_visible()
+    lines = page.evaluate("navigator.clipboard.readText()").splitlines()
+    assert lines == [f"{guard_cell(name)}\t{text}" for name, _, text in good]
+
+
+@on_the_server
+def test_every_picture_is_shown_upright_and_on_white(page):
+    pillow_heif.register_heif_opener()
+    tall = Image.new("RGB", (32, 64), "blue")
+    tall.paste("red", (0, 0, 32, 32))
+    (exif := Image.Exif())[0x0112] = 6
+    files = [
+        upload("a.tif", encoded(tall, "TIFF")),
+        upload("a.heic", encoded(tall, "HEIF")),
+        upload("a.webp", encoded(tall.transpose(Image.Transpose.ROTATE_90), "WEBP", exif=exif)),
+        upload("a.png", encoded(Image.new("RGBA", (8, 8)), "PNG")),
+    ]
+    give(page, files)
+    *turned, clear = map(shown_in, page.locator("article").all())
+    for picture in turned:
+        assert picture.size == (360, 720)
+        assert picture.getpixel((180, 180)) == pytest.approx((255, 0, 0), abs=20)
+    assert clear.getextrema() == ((255, 255),) * 3
+
+
+@on_the_server
+def test_pictures_that_a_stopped_server_missed_are_tried_again(page, photos):
+    page.route("**/caption?*", lambda route: route.abort("connectionrefused"))
+    assert "the server didn't answer" in captions_on(page, list(photos)[:2])[0]
+    page.unroute("**/caption?*")
+    page.get_by_role("button", name="Try again").click()
+    expect(page.locator(".caption")).to_have_text(list(photos.values())[:2])
+    expect(page.locator("#count")).to_have_text("2 of 2 captioned")
+    expect(page.locator("#failures")).to_be_hidden()
+
+
+def test_the_servers_page_asks_for_its_token_and_says_when_it_is_wrong(browser, model, photos):
     with (
         cutline_server(model, token="s3cret") as server,
         visiting(browser, server.url, ["status of 401"]) as page,
     ):
-        page.set_input_files("#files", "photos/000.png")
         expect(page.get_by_label("token")).to_be_focused()
+        expect(page.get_by_role("status")).to_have_text("Waiting for the token.")
+        page.set_input_files("#files", "photos/000.png")
+        page.keyboard.type("wrong\n")
+        expect(page.get_by_role("alert")).to_have_text("The server refused that token.")
         assert accessibility_faults(page) == []
         page.keyboard.type("s3cret\n")
         expect(page.locator(".caption")).to_have_text("a red circle")
 
 
-def test_the_site_loads_its_model_once_with_progress_and_then_works_offline(browser, site, photos):
-    with static_server(site) as server, visiting(browser, server.url) as page:
+def test_the_site_loads_its_model_once_works_offline_and_gives_way(browser, site, photos):
+    with static_server(site) as server, visiting(browser, server.url, ["status of 404"]) as page:
         expect(page.get_by_role("status")).to_have_text("Ready.")
         bar = page.evaluate("[loading.value, loading.max]")
         assert bar[0] == bar[1] > (site / "onnxruntime.wasm").stat().st_size
-        files = len(json.loads((site / "sizes.json").read_text())) + 1
-        page.evaluate(
-            """async (files) => {
-              const cache = await caches.open((await caches.keys())[0]);
-              for (let tries = 0; tries < 600 && (await cache.keys()).length < files; tries++)
-                await new Promise((resolve) => setTimeout(resolve, 50));
-            }""",
-            files,
-        )
+        page.evaluate(UNTIL_KEPT, len(json.loads((site / "sizes.json").read_text())) + 1)
         assert server.asked.count("/encoder.onnx") == 1
-        server.shutdown()
-        server.server_close()
+
+        server.RequestHandlerClass = lambda *_: None  # It drops every connection.
         page.context.new_cdp_session(page).send("Network.clearBrowserCache")
         page.reload()
         assert captions_on(page, list(photos)) == list(photos.values())
+
+        server.RequestHandlerClass = partial(Quiet, directory="photos")
+        page.reload()
+        expect(page.locator("h1")).to_contain_text("Directory listing")
+        assert page.evaluate("caches.keys()") == []
+
+
+def test_the_server_removes_a_site_that_never_gives_way(browser, tmp_path):
+    put(tmp_path / "index.html", '<script>navigator.serviceWorker.register("offline.js")</script>')
+    put(tmp_path / "offline.js", ALWAYS_OFFLINE)
+    with static_server(tmp_path) as server, visiting(browser, server.url) as page:
+        page.evaluate("navigator.serviceWorker.ready.then(() => {})")
+        page.reload()
+        expect(page.locator("body")).to_have_text("The old site")
+        put(tmp_path / "new/index.html", "The server's page")
+        put(tmp_path / "new/offline.js", served_page(About("a"))["offline.js"])
+        server.RequestHandlerClass = partial(Quiet, directory=tmp_path / "new")
+        # As a browser does by itself, some seconds after any visit.
+        page.evaluate("void navigator.serviceWorker.ready.then((it) => it.update())")
+        expect(page.locator("body")).to_have_text("The server's page")
+
+
+def test_a_site_opened_as_a_file_says_what_to_do(browser, site):
+    with visiting(browser, (site / "index.html").as_uri(), ["CORS", "ERR_FAILED"], "file:") as page:
+        expect(page.get_by_role("alert")).to_contain_text("python3 -m http.server")
+        expect(page.get_by_role("button", name="Choose pictures")).to_be_disabled()
 
 
 @pytest.mark.parametrize(
     "search",
     [{}, {"beam": 1}, {"beam": 5, "length_penalty": 4.0, "no_repeat": 1}, {"max_words": 2}],
 )
-def test_the_module_gives_pythons_scores_and_attention(browser, site, site_url, tmp_path, search):
+def test_the_module_gives_pythons_scores_and_attention(site, blank, tmp_path, search):
     variant = shutil.copytree(site, site.parent / tmp_path.name)
     settings = json.loads((variant / "client.json").read_text()) | search
     (variant / "client.json").write_text(json.dumps(settings))
@@ -160,10 +301,8 @@ def test_the_module_gives_pythons_scores_and_attention(browser, site, site_url, 
     keys = ("beam", "max_words", None, "length_penalty", "no_repeat")
     plan = Plan(*(settings.get(key, 1) for key in keys))
     captioner = cutline.Captioner._over(replace(cutline.Captioner.load(site)._engine, plan=plan))
-    with visiting(browser, site_url.removesuffix("site/")) as page:
-        page.goto(site_url)
-        pictures = [list(path.read_bytes()) for path in paths]
-        found = page.evaluate(THROUGH_THE_MODULE, [f"../{variant.name}", pictures])
+    blank.set_input_files("#given", paths)
+    found = json.loads(blank.evaluate(THROUGH_THE_MODULE, variant.name))
     for own, path in zip(found, paths, strict=True):
         caption, words = captioner._explained(Source(path, None))
         assert (own["text"], own["score"]) == (caption.text, pytest.approx(caption.score, abs=1e-3))
@@ -173,34 +312,57 @@ def test_the_module_gives_pythons_scores_and_attention(browser, site, site_url, 
             assert theirs["attention"] == pytest.approx(word.attention.mean(axis=0), abs=1e-3)
 
 
-def test_the_modules_pixels_are_pillows(browser, site_url, tmp_path):
+def test_the_modules_pixels_are_pillows(blank, tmp_path):
     cat = Path(__file__).parents[2] / "examples" / "cat.jpg"
+    tolerances = {cat: 0.01, as_a_phone_stores_it(cat, tmp_path / "turned.jpg", 5): 1}
     with Image.open(cat) as picture:
-        picture.resize((50, 31)).save(tmp_path / "small.png")
+        small = picture.resize((50, 31))
         in_linear_profile(picture).save(tmp_path / "profiled.png")
         picture.putalpha(picture.convert("L"))
         picture.save(tmp_path / "clear.png")
-    turned = as_a_phone_stores_it(cat, tmp_path / "turned.jpg", 5)
-    read = 'import("./cutline.js").then((it) => it.pixelsOf(given.files[0], 224)).then(String)'
-    with visiting(browser, site_url) as page:
-        page.evaluate("document.body.innerHTML += '<input id=given type=file>'")
-        for path, tolerance in (
-            (cat, 0.01), (tmp_path / "small.png", 0.01), (tmp_path / "clear.png", 0.5),
-            (turned, 1), (tmp_path / "profiled.png", 3),
-        ):  # fmt: skip
-            page.set_input_files("#given", path)
-            pixels = np.array(page.evaluate(read).split(","), int)
-            assert np.abs(pixels - load_pixels(path, 224).ravel()).mean() < tolerance
+    tolerances |= {tmp_path / "clear.png": 0.5, tmp_path / "profiled.png": 3}
+    for name in ("1.png", "6.png", *(f"{orientation}.webp" for orientation in range(1, 9))):
+        (exif := Image.Exif())[0x0112] = int(name[0])
+        exif.endian = "<>"[int(name[0]) % 2]
+        small.save(tmp_path / name, exif=exif, lossless=True)
+        tolerances[tmp_path / name] = 0.01
+    blank.set_input_files("#given", list(tolerances))
+    for (path, tolerance), found in zip(tolerances.items(), blank.evaluate(PIXELS), strict=True):
+        pixels = np.frombuffer(found.encode("latin-1"), np.uint8).astype(int)
+        assert np.abs(pixels - load_pixels(path, 224).ravel()).mean() < tolerance, path
 
 
-def test_words_in_any_script_are_joined_as_python_joins_them_and_stay_text(browser, model, photos):
+def test_where_the_model_looked_is_told_with_its_share(blank):
+    def told(cells, seen=1):
+        grid = [cells.get(at, (1 - sum(cells.values())) / (36 - len(cells))) for at in range(36)]
+        place = '(given) => import("./site/attention.js").then((it) => it.placeOf(...given))'
+        return blank.evaluate(place, [grid, seen]).removeprefix("The model looked ")
+
+    assert told({2: 0.05}) == told({}, seen=0.5) == "all over the picture."
+    assert told({30: 0.65}) == "mostly at the bottom left (68% of its attention)."
+    # The brightest cell is at the top, but the four on the right hold more.
+    spread = told({2: 0.2, 16: 0.1, 17: 0.1, 22: 0.1, 23: 0.1})
+    assert spread == "at several places; the right had the largest share (40%)."
+
+
+def test_after_a_failed_download_the_site_joins_words_of_any_script_as_python_does(
+    browser, model, photos
+):
     words = {"red": "红", "green": "'s", "blue": "🙂", "cross": "🙃", "square": HOSTILE}
     copy = reworded(model, "copy", words)
     export = cutline.export_model(copy, "site", web=True)
     expected = [it.text for it in cutline.Captioner.load(export).caption_many(photos)]
     assert {"a红circle", "a's circle", "a 🙂🙃", f"a 🙂 {HOSTILE}"} < set(expected)
-    with static_server(export.model) as server, visiting(browser, server.url) as page:
-        assert captions_on(page, list(photos)) == expected
+    (export.model / "start.onnx").rename("start.onnx")
+    with static_server(export.model) as server, visiting(browser, server.url, ["of 404"]) as page:
+        page.set_input_files("#files", list(photos))
+        expect(page.locator("#count")).to_have_text("0 of 9 captioned, 9 failed")
+        expect(page.get_by_role("status")).to_contain_text("start.onnx: the server answered 404")
+        expect(page.locator("#loading")).to_be_hidden()
+        Path("start.onnx").rename(export.model / "start.onnx")
+        page.get_by_role("button", name="Try again").click()
+        expect(page.get_by_role("status")).to_have_text("Finished. 9 of 9 captioned.")
+        assert page.locator(".caption").all_text_contents() == expected
 
 
 @needs_real_data

@@ -39,11 +39,16 @@ def build_app(captioner: Captioner, settings: ServerSettings) -> FastAPI:
     queue, batcher = Queue(settings.queue), Batcher(captioner)
     most_bytes, most_pixels = int(settings.max_megabytes * 1e6), int(settings.max_megapixels * 1e6)
 
-    async def captioned(request: Request, with_words: bool = False) -> list[Captioned | Failed]:
+    async def captioned(
+        request: Request, with_words: bool = False, with_preview: bool = False
+    ) -> list[Captioned | Failed]:
         async def one(number: int, upload: Upload) -> Captioned | Failed:
             source = Source(upload.content, None, upload.name or f"picture {number}", most_pixels)
             outcome = await batcher.caption(source, with_words, alone=queue.taken == 1)
-            return replies.reply_to(outcome, upload.name)
+            reply = replies.reply_to(outcome, upload.name)
+            if with_preview and isinstance(reply, Captioned) and isinstance(upload.content, bytes):
+                reply.preview = await batcher.preview(upload.content)
+            return reply
 
         check_allowed(request, settings)
         with queue.place() as hold:
@@ -65,9 +70,10 @@ def build_app(captioner: Captioner, settings: ServerSettings) -> FastAPI:
         request: Request,
         response: Response,
         words: Annotated[bool, Query(description="Add where the model looked for each.")] = False,
+        preview: Annotated[bool, Query(description="Add a small JPEG of each.")] = False,
     ) -> Captions:
         """Caption one picture or several."""
-        results = await captioned(request, words)
+        results = await captioned(request, words, preview)
         if len(failed := [it for it in results if isinstance(it, Failed)]) == len(results):
             raise _refusal_of(failed)
         response.status_code = 207 if failed else 200
@@ -85,6 +91,12 @@ def build_app(captioner: Captioner, settings: ServerSettings) -> FastAPI:
     async def health() -> Health:
         """It needs no token, and no place in the queue."""
         return Health(status="ok", pictures=queue.taken, queue=queue.places)
+
+    @app.get("/allowed", include_in_schema=False)
+    async def allowed(request: Request) -> dict[str, str]:
+        """The page asks, so that it can take a token before it takes pictures."""
+        check_allowed(request, settings)
+        return {}
 
     for name, content in served_page(captioner._engine.about).items():
         path = "/" + name.removesuffix("index.html")

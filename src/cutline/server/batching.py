@@ -11,13 +11,16 @@ from contextlib import contextmanager
 from fastapi import HTTPException
 
 from cutline.errors import ImageError
+from cutline.images import load_preview
 from cutline.inference.captioner import Captioner
 from cutline.inference.engine import Caption, Explains, Source
+from cutline.report.pages import address_of
 from cutline.search.word_details import Word
 
 # An encoded picture waits for others only while there are some, and for no longer than this.
 _PATIENCE_SECONDS = 0.5
 _RETRY_SECONDS = 2
+_PREVIEW_SIDE = 720
 
 Outcome = tuple[Caption, list[Word] | None] | ImageError
 
@@ -75,6 +78,12 @@ class Batcher:
             return await run(self._searchers, self._engine.words_of, encoded)
         result = await self._search_with_others(encoded)
         return (result, None) if isinstance(result, Caption) else result
+
+    async def preview(self, picture: bytes) -> str:
+        """On an encoder's thread, which bounds how many pictures are open at once."""
+        return await asyncio.get_running_loop().run_in_executor(
+            self._encoders, lambda: address_of(load_preview(picture, _PREVIEW_SIDE))
+        )
 
     async def _search_with_others(self, encoded: object) -> Caption | ImageError:
         if self._searched is None or len(self._ready) == self._pace.captioned_together:

@@ -37,6 +37,7 @@ class Captioned(BaseModel):
     )
     alternatives: list[Alternative] | None = None
     words: list[CaptionWord] | None = None
+    preview: str | None = Field(default=None, description="A small upright JPEG, as a data URL.")
 
 
 class Failed(Refusal):

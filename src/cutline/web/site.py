@@ -10,6 +10,7 @@ from string import Template
 from cutline.errors import CutlineError
 from cutline.files import sha256_of
 from cutline.inference.engine import About
+from cutline.limits import LOW_CONFIDENCE
 from cutline.model.folder import ModelFolder
 
 MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
@@ -32,9 +33,11 @@ def _page(model: About, backend: str, privacy: str) -> dict[str, bytes]:
     paths = (path for folder in ("page", backend) for path in sorted((_HERE / folder).iterdir()))
     files = {path.name: path.read_bytes() for path in paths if path.suffix[1:] in MEDIA_TYPES}
     facts = {
+        "backend": backend,
         "privacy": privacy,
         "language": model.language,
         "seen": str(model.seen),
+        "unsure": str(LOW_CONFIDENCE),
     }
     template = Template(files["index.html"].decode("utf-8"))
     filled = template.substitute({name: html.escape(it) for name, it in facts.items()})

@@ -1,43 +1,77 @@
 // One picture with its caption. Names and captions go into the page only as text.
 
-const LONGEST_SIDE = 960;
-const SHADE_SIDE = 96;
-const LOW_CONFIDENCE = 0.1;
-const DARKEST = 215;
-const PLACES = [
-  ["top left", "top", "top right"],
-  ["left", "middle", "right"],
-  ["bottom left", "bottom", "bottom right"],
-];
+import { placeOf, shadeOf } from "./attention.js";
+import { pictureFault, upright } from "./picture.js";
+
+const LONGEST_SIDE = 720;
 const { language } = document.body.dataset;
-const seen = Number(document.body.dataset.seen);
+const [seen, unsure] = [document.body.dataset.seen, document.body.dataset.unsure].map(Number);
 
 export class Result {
-  constructor(name) {
-    this.element = document.getElementById("result").content.firstElementChild.cloneNode(true);
-    this.part("h2").textContent = name || "A picture";
+  /** What the model said, or else the `error`. */
+  found;
+  error;
+  element;
+  #file;
+  #group;
+
+  /** It joins `group` once it has something to show. */
+  constructor(file, group) {
+    this.name = file.name || "A picture";
+    this.#file = file;
+    this.#group = group;
   }
 
-  part(selector) {
+  /** Captions the picture, or tries again. `backend` promises the function that does it. */
+  async fill(backend) {
+    const earlier = this.element;
+    this.element = document.getElementById("result").content.firstElementChild.cloneNode(true);
+    this.#part("h2").textContent = this.name;
+    this.found = this.error = undefined;
+    try {
+      const caption = await backend;
+      await this.#file.slice(0, 1024).arrayBuffer().catch(() => {
+        throw pictureFault("a folder, or a file that can't be read");
+      });
+      // A server reads some formats that a browser can't draw, and then sends a picture back.
+      const ownPreview = await previewOf(this.#file).catch(() => null);
+      const { preview = ownPreview, ...found } = await caption(this.#file, { needsPreview: !ownPreview });
+      this.found = found;
+      this.#show(found, preview);
+    } catch (error) {
+      this.error = error;
+      this.#part(".caption").textContent = error.message;
+      this.#part(".caption").classList.add("fault");
+      this.#drop(".picture, .words, .where, .actions");
+    }
+    if (earlier) earlier.replaceWith(this.element);
+    else this.#group.append(this.element);
+  }
+
+  get summary() {
+    if (this.error) return `${this.name} couldn't be captioned: ${this.error.message}`;
+    const doubt = this.#part(".doubt");
+    return `${this.name}: ${this.found.text}${doubt.hidden ? "" : `. ${doubt.textContent}`}`;
+  }
+
+  #part(selector) {
     return this.element.querySelector(selector);
   }
 
-  fail(cause) {
-    this.part(".caption").textContent = cause;
-    this.part(".caption").classList.add("fault");
-    this.#drop(".picture, .words, .where, .copy");
+  #drop(selectors) {
+    this.element.querySelectorAll(selectors).forEach((part) => part.remove());
   }
 
-  async show(file, { text, confidence, words = [] }) {
-    this.doubt = confidence < LOW_CONFIDENCE ? this.part(".doubt").textContent : "";
-    this.part(".doubt").hidden = !this.doubt;
-    Object.assign(this.part(".caption"), { textContent: text, lang: language });
-    this.part(".copy").onclick = () => this.#copy(text);
-    // A server reads some formats that a browser can't draw.
-    await this.#draw(file, text).catch(() => this.#drop(".picture"));
+  #show({ text, confidence, words = [] }, preview) {
+    this.#part(".doubt").hidden = (confidence ?? 1) >= unsure;
+    Object.assign(this.#part(".caption"), { textContent: text, lang: language });
+    this.#part(".copy").onclick = () => this.#copy(text);
+    this.#part(".copy").onblur = () => (this.#part(".copied").textContent = "");
+    if (preview) Object.assign(this.#part(".photo"), { src: preview, alt: text, lang: language });
+    else this.#drop(".picture");
     if (!words.some((word) => word.attention)) return this.#drop(".words, .where");
 
-    const group = Object.assign(this.part(".words"), { dir: "auto" });
+    const group = this.#part(".words");
     for (const word of words) {
       const button = group.appendChild(document.createElement("button"));
       Object.assign(button, { type: "button", textContent: word.text, lang: language });
@@ -47,69 +81,50 @@ export class Result {
     group.addEventListener("focusout", () => this.#light());
   }
 
-  #drop(selectors) {
-    this.element.querySelectorAll(selectors).forEach((part) => part.remove());
-  }
-
-  async #draw(file, text) {
-    const picture = await createImageBitmap(file);
-    const scale = LONGEST_SIDE / Math.max(picture.width, picture.height);
-    const canvas = this.part(".photo");
-    canvas.width = Math.ceil(picture.width * scale);
-    canvas.height = Math.ceil(picture.height * scale);
-    canvas.setAttribute("aria-label", text);
-    const pen = Object.assign(canvas.getContext("2d"), { imageSmoothingQuality: "high" });
-    pen.drawImage(picture, 0, 0, canvas.width, canvas.height);
-    picture.close();
-  }
-
   async #copy(text) {
-    const status = document.getElementById("status");
-    try {
-      await navigator.clipboard.writeText(text);
-      status.textContent = "Copied.";
-    } catch {
-      getSelection().selectAllChildren(this.part(".caption"));
-      status.textContent = "The caption is selected, ready to copy.";
-    }
+    const isCopied = await copy(text);
+    if (!isCopied) getSelection().selectAllChildren(this.#part(".caption"));
+    this.#part(".copied").textContent = isCopied ? "Copied." : "The caption is selected, ready to copy.";
   }
 
   /** Without arguments, it lights nothing. */
   #light(button, word) {
-    for (const other of this.part(".words").children) other.classList.toggle("lit", other === button);
-    const shade = this.part(".shade");
-    if (shade) shade.width = shade.height = SHADE_SIDE; // This also clears it.
+    for (const other of this.#part(".words").children) other.classList.toggle("lit", other === button);
+    const canvas = this.#part(".shade");
+    const shade = word && shadeOf(word.attention, seen);
+    if (canvas) canvas.width = canvas.height = shade?.width ?? 0; // This also clears it.
     if (!word) return;
-    shade?.getContext("2d").putImageData(shadeOf(word.attention), 0, 0);
+    canvas?.getContext("2d").putImageData(shade, 0, 0);
     const sure = Math.round(100 * word.probability);
-    this.part(".where").textContent = `“${word.text}”: ${placeOf(word.attention)}; ${sure}% likely.`;
+    this.#part(".where").textContent = `“${word.text}”: ${sure}% likely. ${placeOf(word.attention, seen)}`;
   }
 }
 
-/** Clear where the attention is greatest, and dark where there is none. */
-function shadeOf(attention) {
-  const side = Math.round(Math.sqrt(attention.length));
-  const most = Math.max(...attention);
-  const shade = new ImageData(SHADE_SIDE, SHADE_SIDE);
-  const cell = (pixel) => (((pixel + 0.5) / SHADE_SIDE - 0.5) / seen + 0.5) * side - 0.5;
-  const near = (place, at) => Math.max(0, 1 - Math.abs(Math.min(Math.max(place, 0), side - 1) - at));
-  for (let pixel = 0; pixel < SHADE_SIDE ** 2; pixel++) {
-    const [y, x] = [cell(Math.floor(pixel / SHADE_SIDE)), cell(pixel % SHADE_SIDE)];
-    let weight = 0;
-    if (Math.min(x, y) >= -0.5 && Math.max(x, y) <= side - 0.5) {
-      attention.forEach((own, at) => (weight += own * near(y, Math.floor(at / side)) * near(x, at % side)));
-    }
-    shade.data[4 * pixel + 3] = DARKEST * (1 - weight / most);
+/** Says whether it worked. Over plain HTTP a browser has only the older way. */
+export async function copy(text) {
+  try {
+    await navigator.clipboard.writeText(text);
+    return true;
+  } catch {
+    document.oncopy = (event) => {
+      event.clipboardData.setData("text/plain", text);
+      event.preventDefault();
+    };
+    const isCopied = document.execCommand("copy");
+    document.oncopy = null;
+    return isCopied;
   }
-  return shade;
 }
 
-/** The same in words, for those who can't see it. */
-function placeOf(attention) {
-  const side = Math.round(Math.sqrt(attention.length));
-  const most = Math.max(...attention);
-  if (most * attention.length < 1.3) return "the whole picture";
-  const at = attention.indexOf(most);
-  const third = (place) => Math.floor((3 * (place + 0.5)) / side);
-  return `mostly the ${PLACES[third(Math.floor(at / side))][third(at % side)]}`;
+/** A small JPEG on white. A canvas for each of a thousand pictures would take gigabytes. */
+async function previewOf(file) {
+  const picture = await upright(file);
+  const scale = LONGEST_SIDE / Math.max(picture.width, picture.height);
+  const [width, height] = [picture.width, picture.height].map((side) => Math.ceil(side * scale));
+  const canvas = Object.assign(document.createElement("canvas"), { width, height });
+  const pen = Object.assign(canvas.getContext("2d"), { imageSmoothingQuality: "high", fillStyle: "white" });
+  pen.fillRect(0, 0, width, height);
+  pen.drawImage(picture, 0, 0, width, height);
+  picture.close();
+  return canvas.toDataURL("image/jpeg", 0.85);
 }

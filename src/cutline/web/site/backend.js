@@ -10,11 +10,15 @@ export async function start({ showProgress }) {
       worker.onerror = (event) => reject(new Error(event.message ?? "its scripts are missing"));
       worker.onmessage = ({ data }) => {
         if (data.progress) showProgress(...data.progress);
-        else if (data.error) reject(new Error(data.error));
+        else if (data.error) reject(Object.assign(new Error(data.error), { isOfThePicture: data.isOfThePicture }));
         else resolve(data.result);
       };
     });
-  await answer();
+  await answer().catch((error) => {
+    worker.onmessage = null; // Its other downloads would go on reporting progress.
+    worker.terminate();
+    throw error;
+  });
   navigator.serviceWorker?.ready.then(({ active }) => active.postMessage("keep the rest"));
   return (file) => {
     worker.postMessage(file);

@@ -5,6 +5,7 @@
 //   const { text, score, confidence, words } = await captioner.caption(fileOrImageOrCanvas);
 
 import * as ort from "./onnxruntime.js";
+import { upright } from "./picture.js";
 
 const CLIENT_FORMAT = 1;
 const GRAPHS = ["encoder.onnx", "start.onnx", "step.onnx"];
@@ -65,7 +66,9 @@ export class Captioner {
 }
 
 async function fetched(address) {
-  const response = await fetch(address);
+  const response = await fetch(address).catch(() => {
+    throw new Error(`${address}: the server didn't answer`);
+  });
   if (!response.ok) throw new Error(`${address}: the server answered ${response.status}`);
   return response;
 }
@@ -77,16 +80,17 @@ async function download(address, count) {
       stream.enqueue(chunk);
     },
   });
-  return new Uint8Array(await new Response((await fetched(address)).body.pipeThrough(counted)).arrayBuffer());
+  const content = await new Response((await fetched(address)).body.pipeThrough(counted)).arrayBuffer().catch(() => {
+    throw new Error(`${address}: the download was cut short`);
+  });
+  return new Uint8Array(content);
 }
 
 // Pixels. A canvas resizes in a way of its own, and the model was trained on Pillow's.
 
 /** Upright, in sRGB, on white, and squashed to size × size × 3. */
 export async function pixelsOf(picture, size) {
-  const bitmap = await createImageBitmap(picture).catch(() => {
-    throw new Error("not a picture that this browser reads, or a damaged one");
-  });
+  const bitmap = await upright(picture);
   // Pillow decodes a large JPEG at a half, a quarter or an eighth of its size.
   const shrink = [8, 4, 2].find((by) => Math.min(bitmap.width, bitmap.height) / by >= 1.5 * size) ?? 1;
   const { data, width, height } = shrunk(bitmap, picture.type === "image/jpeg" ? shrink : 1);

@@ -4,7 +4,10 @@
 const SCOPE = registration.scope;
 const CACHE = `cutline ${SCOPE} ${VERSION}`;
 const ADDRESSES = FILES.map((name) => new URL(name, SCOPE).href);
+const PAGE = `${SCOPE}index.html`;
+const LONGEST_WAIT = 2000;
 const keeping = new Map();
+let hasLeft = false;
 
 async function kept(address, event) {
   const cache = await caches.open(CACHE);
@@ -36,12 +39,33 @@ async function forgetOlder() {
   }
 }
 
+/** Whether another program now answers at this address, as happens on a developer's own ports. */
+async function isReplaced() {
+  try {
+    const response = await fetch(SCOPE, { cache: "no-store", signal: AbortSignal.timeout(LONGEST_WAIT) });
+    return response.status < 500 && !/data-backend=\W?site/.test(await response.text());
+  } catch {
+    return false;
+  }
+}
+
+async function page(event) {
+  if (!(await isReplaced())) return kept(PAGE, event);
+  hasLeft = true;
+  await Promise.all([registration.unregister(), caches.delete(CACHE)]);
+  // The browser's ordinary cache has copies too.
+  const code = ADDRESSES.filter((address) => /\.(html|css|js)$/.test(address));
+  await Promise.allSettled([SCOPE, ...code].map((address) => fetch(address, { cache: "reload" })));
+  return fetch(event.request);
+}
+
 // An update must be whole before it replaces a copy that works offline.
 addEventListener("install", (event) => registration.active && event.waitUntil(keepAll()));
 addEventListener("activate", (event) => event.waitUntil(forgetOlder().then(() => clients.claim())));
 addEventListener("message", (event) => event.waitUntil(keepAll()));
 addEventListener("fetch", (event) => {
   const bare = event.request.url.split(/[?#]/)[0];
-  const address = bare === SCOPE ? `${SCOPE}index.html` : bare;
-  if (event.request.method === "GET" && ADDRESSES.includes(address)) event.respondWith(kept(address, event));
+  if (hasLeft || event.request.method !== "GET") return;
+  if (bare === SCOPE) event.respondWith(page(event));
+  else if (ADDRESSES.includes(bare)) event.respondWith(kept(bare, event));
 });

@@ -3,7 +3,7 @@ import { Captioner } from "./cutline.js";
 const answer = (promise) =>
   promise.then(
     (result) => postMessage({ result }),
-    (error) => postMessage({ error: error.message || String(error) }),
+    (error) => postMessage({ error: error.message || String(error), isOfThePicture: error.isOfThePicture }),
   );
 
 const loading = Captioner.load({ onProgress: (...progress) => postMessage({ progress }) });
