@@ -28,3 +28,16 @@ Listener = Callable[[Progress | Notice], None]
 
 def ignore(event: Progress | Notice) -> None:
     """The listener of a caller who gave none."""
+
+
+class KeepingWarnings:
+    """A listener that passes everything on, and keeps the warnings for a report."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+        self.warnings: list[str] = []
+
+    def __call__(self, event: Progress | Notice) -> None:
+        if isinstance(event, Notice) and event.warning:
+            self.warnings.append(event.text)
+        self._listener(event)

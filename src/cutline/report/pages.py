@@ -4,8 +4,10 @@ import base64
 import io
 import os
 import random
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -53,7 +55,9 @@ def rendered(template: str, **facts: object) -> str:
         trim_blocks=True, lstrip_blocks=True,
     )  # fmt: skip
     templates.filters |= {"thumbnail": _thumbnail, "address": address_of, "count": "{:,}".format}
-    page = templates.get_template(f"{template}.html").render(labels=LABELS, **facts)
+    templates.filters["anchor"] = lambda name: re.sub(r"\W+", "-", name.lower())
+    look = files("cutline.web").joinpath("page", "look.css").read_text(encoding="utf-8")
+    page = templates.get_template(f"{template}.html").render(labels=LABELS, look=look, **facts)
     return page.encode("utf-8", "replace").decode()  # A file's name may be no text.
 
 
@@ -126,6 +130,7 @@ def write_evaluation_report(
     write_page(
         path, "evaluation", title=f"{names[0]} on {data}", examples=examples, sections=sections,
         models=list(zip(names, scored, strict=True)),
+        warnings=scored[0].warnings,
         frequencies=[(word, *(own.get(word, 0) for own in shares)) for word in words[:_WORDS]],
         unsaid=[word for word in shares[0] if word not in shares[1]][:_WORDS],
     )  # fmt: skip
@@ -139,27 +144,35 @@ def _shares(captions: Iterable[str]) -> dict[str, float]:
 
 
 def write_run_report(
-    path: Path, folder: Path, log: Sequence[Mapping[str, Any]], followed: Sequence[Example]
+    path: Path,
+    folder: Path,
+    log: Sequence[Mapping[str, Any]],
+    followed: Sequence[Example],
+    warnings: Sequence[str],
+    left_out: int,
 ) -> None:
     model = ModelFolder.open(folder)
     losses: dict[str, list[tuple[float, float]]] = {}
     # An epoch's mean lags its updates, and would be a spike among them. A short stage has no other.
-    with_updates = {it["stage"] for it in log if it["event"] == "update"}
+    logged = Counter(it["stage"] for it in log if it["event"] == "update")
     for event in log:
-        if event["event"] == ("update" if event["stage"] in with_updates else "epoch"):
+        if event["event"] == ("update" if logged[event["stage"]] > 1 else "epoch"):
             losses.setdefault(event["stage"], []).append((event["updates"], event["loss"]))
-    plots = {}
-    if rewarded := losses.pop("self_critical", None):
+    plots = {}  # One point makes no curve, and the table of epochs has it.
+    if len(rewarded := losses.pop("self_critical", [])) > 1:
         plots["Reward"] = curves({"": [(at, -loss) for at, loss in rewarded]}, "updates", "reward")
-    if losses:
+    if sum(map(len, losses.values())) > 1:
         plots = {"Loss": curves(losses, "updates", "training loss")} | plots
-    if scored := [event for event in log if "cider" in event]:
+    if len(scored := [event for event in log if "cider" in event]) > 1:
         lines = {
             LABELS[it]: [(own["epoch"], own[it]) for own in scored] for it in ("cider", "bleu4")
         }
         plots["Validation"] = curves(lines, "epoch", "score")
+    if left_out:
+        warnings = [*warnings, f"missing or broken pictures left out of training: {left_out:,}"]
     said = [event for event in log if len(event.get("captions", ())) == len(followed) > 0]
     write_page(
         path, "run", title=f"The run {model.name}", manifest=model.manifest, plots=plots,
         followed=followed if said else (), said=said,
+        warnings=warnings,
     )  # fmt: skip

@@ -189,7 +189,8 @@ class Trainer:
             raise NotNumbersError
         run.batch_losses.append(loss)
         run.stage, run.updates, run.seconds = stage, run.updates + 1, run.seconds + seconds
-        if run.updates % _UPDATES_A_LOG_LINE == 0:
+        # The first few are all logged, so that even a short run has a curve.
+        if run.updates < _UPDATES_A_LOG_LINE or run.updates % _UPDATES_A_LOG_LINE == 0:
             mean = fmean(run.batch_losses[-_UPDATES_A_LOG_LINE:])
             log.note("update", stage, len(run.epochs) + 1, {"loss": mean, "learning_rate": rate})
 

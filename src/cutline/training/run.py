@@ -8,7 +8,7 @@ from safetensors.torch import load, save
 
 from cutline.corpus.examples import Problem
 from cutline.errors import DataError, ModelError
-from cutline.events import Listener, Notice
+from cutline.events import KeepingWarnings, Listener, Notice
 from cutline.networks.decoder import Decoder, build_decoder, pool_for
 from cutline.networks.encoder import Encoder, load_encoder, reload_encoder
 from cutline.networks.torch_engine import device_named
@@ -69,7 +69,8 @@ class _Session:
     ) -> None:
         """Everything that can be refused without the pictures is refused here."""
         self._request, self._earlier = request, earlier
-        self._group, self._listener, self._threads = group, listener, Threads()
+        self._listener = listener = KeepingWarnings(listener)
+        self._group, self._threads = group, Threads()
         self._origin, inherited = _origin(request, earlier)
         self._recipe = recipe = choose_recipe(request, inherited, earlier)
         if earlier is not None:
@@ -140,7 +141,8 @@ class _Session:
             trainer.restore()
         trainer.fit()
         if self._request.report and group.leads:
-            write_run_report(self._request.report, folder, read_log(folder), validator.followed)
+            log, followed, warnings = read_log(folder), validator.followed, listener.warnings
+            write_run_report(self._request.report, folder, log, followed, warnings, len(data.lost))
         group.gathered(None)  # So that the model is there when any process returns.
         return run, data.lost
 
