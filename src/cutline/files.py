@@ -86,25 +86,66 @@ def aside_in(folder: Path, owner: str | None = None) -> Path:
 
 
 @contextmanager
-def written_aside(path: Path, owner: str | None = None) -> Iterator[Path]:
+def written_aside(path: Path, owner: str | None = None, same_file: bool = False) -> Iterator[Path]:
     """Yield a name beside `path`; what is written there replaces `path` once it is on disk.
 
-    Only the holder of a lock may give an `owner`.
+    It gets the old file's owner, permissions and extended attributes, where the system allows.
+    `same_file` is for a user's own file, whose hard links should see the change too. Only the
+    holder of a lock may give an `owner`.
     """
-    aside = aside_in(path.parent, owner)
+    aside, old = aside_in(path.parent, owner), aside_in(path.parent, owner and f"{owner} old")
     try:
         with naming(path):
-            if os.path.lexists(aside):
-                aside.unlink()
+            for leftover in filter(os.path.lexists, (aside, old)):
+                leftover.unlink()
             yield aside
             with aside.open("rb+") as file:
                 os.fsync(file.fileno())
-            with suppress(OSError):  # A private file stays private.
-                shutil.copymode(path, aside)
+            if not _made_alike(aside, path) and same_file and not path.is_symlink():
+                with suppress(OSError):  # Not every file system has links.
+                    os.link(path, old)
             replace(aside, path)
+            if os.path.lexists(old):
+                _refill_and_put_back(old, path)
     finally:
-        with suppress(OSError):
-            aside.unlink()
+        for leftover in (aside, old):
+            with suppress(OSError):
+                leftover.unlink()
+
+
+def _made_alike(new: Path, old: Path) -> bool:
+    """Whether nothing but the content would change if the new file took the old one's place."""
+    try:
+        status = old.stat()
+    except OSError:
+        return True
+    is_alike = status.st_nlink == 1 and sys.platform == "linux"  # Python has no ACLs elsewhere.
+    if sys.platform != "win32":
+        for user, group in ((-1, status.st_gid), (status.st_uid, -1)):  # One may be allowed alone.
+            with suppress(OSError):
+                os.chown(new, user, group)
+        is_alike &= (new.stat().st_uid, new.stat().st_gid) == (status.st_uid, status.st_gid)
+    if sys.platform == "linux":
+        with suppress(OSError):  # Not every file system has them.
+            for name in os.listxattr(old):
+                try:
+                    os.setxattr(new, name, os.getxattr(old, name))
+                except OSError:
+                    is_alike = False
+    with suppress(OSError):
+        shutil.copymode(old, new)
+    return is_alike
+
+
+def _refill_and_put_back(old: Path, path: Path) -> None:
+    """`path` is whole at every moment, which writing in place would not make it."""
+    with suppress(PermissionError):  # Then the new file stays.
+        with path.open("rb") as source, old.open("rb+") as target:
+            shutil.copyfileobj(source, target)
+            target.truncate()
+            target.flush()
+            os.fsync(target.fileno())
+        replace(old, path)
 
 
 def replace(source: Path, target: Path) -> None:
@@ -121,8 +162,10 @@ def leftovers_in(folder: Path) -> list[Path]:
     return [path for path in folder.glob(".cutline-*.part") if _ASIDE.fullmatch(path.name)]
 
 
-def write_whole(path: Path, content: bytes | str, owner: str | None = None) -> None:
-    with written_aside(path, owner) as aside:
+def write_whole(
+    path: Path, content: bytes | str, owner: str | None = None, same_file: bool = False
+) -> None:
+    with written_aside(path, owner, same_file) as aside:
         aside.write_bytes(content.encode("utf-8") if isinstance(content, str) else content)
 
 
