@@ -17,7 +17,7 @@ CaptionSource = str | os.PathLike[str] | Mapping[Any, str | Sequence[str]]
 
 TOKEN_VARIABLE = "CUTLINE_TOKEN"
 MOST_PICTURES_A_REQUEST = 32
-UPLOAD_SECONDS = 120
+HEADER_SECONDS, UPLOAD_SECONDS = 20, 120
 
 
 @dataclass(frozen=True, kw_only=True)

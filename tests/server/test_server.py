@@ -13,6 +13,7 @@ from pathlib import Path
 
 import httpx
 import pytest
+import uvicorn
 from drawing import draw_many
 from huggingface_hub import InferenceClient
 from PIL import Image
@@ -21,6 +22,7 @@ from serving import Quiet, cutline_server, http_server
 import cutline
 from cutline.inference.compact import CompactEngine
 from cutline.inference.engine import Source
+from cutline.server import connections
 from cutline.server.batching import Batcher
 
 LIMITS = ("--queue", 40, "--max-megabytes", 1, "--max-megapixels", 1)
@@ -160,6 +162,64 @@ FORM = {"content-type": "multipart/form-data; boundary=b"}
 def test_a_bad_upload_gets_a_4xx_with_its_cause(client, pictures, route, request_of, status, cause):
     reply = client.post(route, **request_of(pictures[0][0]))
     assert (reply.status_code, cause in reply.json()["error"]) == (status, True), reply.text
+
+
+def test_a_form_that_breaks_off_is_refused(client, pictures):
+    part = b'--b\r\nContent-Disposition: form-data; name="f"; filename="a"\r\n\r\n%b\r\n'
+    body = part % pictures[0][0] + part % pictures[1][0]
+    replies = [
+        client.post("/caption", content=body + ending, headers=FORM)
+        for ending in (b"", b"--b\r\n", b"--b--", b"--b--\r\n")
+    ]
+    assert [reply.status_code for reply in replies] == [400, 400, 200, 200]
+    assert "closing boundary" in replies[0].json()["error"]
+    assert len(replies[2].json()["captions"]) == 2
+
+
+def test_head_is_answered_wherever_get_is(client):
+    for route in ("/health", "/", "/openapi.json"):
+        reply = client.head(route)
+        assert (reply.status_code, reply.content) == (200, b"")
+
+
+def test_a_connection_is_closed_if_its_headers_never_end_but_not_for_a_slow_reply(monkeypatch):
+    monkeypatch.setattr(connections, "HEADER_SECONDS", 0.2)
+
+    async def slow_app(scope, receive, send):
+        await asyncio.sleep(0.4)
+        await send({"type": "http.response.start", "status": 204})
+        await send({"type": "http.response.body"})
+
+    async def replies_to(port, *pieces):
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        replies = b""
+        for piece in pieces:
+            writer.write(piece)
+            if piece.endswith(b"\r\n\r\n"):
+                replies += await reader.readuntil(b"\r\n\r\n")
+        replies += await reader.read()  # Until the server closes it.
+        writer.close()
+        return replies.count(b" 204 ")
+
+    async def tried():
+        config = uvicorn.Config(
+            slow_app, http=connections.TimedProtocol, lifespan="off", log_config=None
+        )
+        begun, server = b"GET / HTTP/1.1\r\nHost: localhost\r\n", uvicorn.Server(config)
+        with socket.create_server(("127.0.0.1", 0)) as listening:
+            port, serving = (
+                listening.getsockname()[1],
+                asyncio.create_task(server.serve([listening])),
+            )
+            while not server.started:
+                await asyncio.sleep(0.01)
+            sent = [(), (begun,), (begun + b"\r\n", begun + b"\r\n", begun)]
+            counts = await asyncio.gather(*(replies_to(port, *it) for it in sent))
+            server.should_exit = True
+            await serving
+        return counts
+
+    assert asyncio.run(asyncio.wait_for(tried(), 30)) == [0, 0, 2]
 
 
 def test_a_bad_picture_does_not_fail_the_others_in_its_request(client, pictures):

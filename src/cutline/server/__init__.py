@@ -26,11 +26,14 @@ def serve(
     import uvicorn
 
     from cutline.server.app import build_app
+    from cutline.server.connections import TimedProtocol
 
     captioner = open_captioner(model, speed, beam, search)
     with _bound(settings) as listening:
         app = build_app(captioner, settings)
-        config = uvicorn.Config(app, log_level="error", server_header=False, ws="none")
+        config = uvicorn.Config(
+            app, http=TimedProtocol, log_level="error", server_header=False, ws="none"
+        )
         server = uvicorn.Server(config)
         # Uvicorn raises the signal again once it has finished, and an orderly end is no failure.
         signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))

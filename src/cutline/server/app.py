@@ -87,6 +87,7 @@ def build_app(captioner: Captioner, settings: ServerSettings) -> FastAPI:
             raise _refusal_of(failed)
         return [Generated(generated_text=it.text) for it in results if isinstance(it, Captioned)]
 
+    @app.head("/health", include_in_schema=False)
     @app.get("/health")
     async def health() -> Health:
         """It needs no token, and no place in the queue."""
@@ -100,7 +101,8 @@ def build_app(captioner: Captioner, settings: ServerSettings) -> FastAPI:
 
     for name, content in served_page(captioner._engine.about).items():
         path = "/" + name.removesuffix("index.html")
-        app.get(path, include_in_schema=False)(_giving(content, MEDIA_TYPES[name.split(".")[-1]]))
+        give = _giving(content, MEDIA_TYPES[name.split(".")[-1]])
+        app.add_api_route(path, give, methods=["GET", "HEAD"], include_in_schema=False)
     for kind in (Refused, RequestValidationError, CutlineError):
         app.add_exception_handler(kind, _explained)
     return app

@@ -55,14 +55,26 @@ async def _within(request: Request, most_bytes: int) -> AsyncGenerator[bytes, No
         yield chunk
 
 
+class _FormParser(MultiPartParser):
+    """Starlette's takes a form that breaks off for a whole one, and drops its last file."""
+
+    has_ended = False
+
+    def on_end(self) -> None:
+        self.has_ended = True
+
+
 async def _from_form(
     request: Request, chunks: AsyncGenerator[bytes, None], most_pictures: int
 ) -> list[Upload]:
     try:
-        form = await MultiPartParser(request.headers, chunks, max_fields=most_pictures).parse()
+        parser = _FormParser(request.headers, chunks, max_fields=most_pictures)
+        form = await parser.parse()
     except (MultiPartException, ValueError) as error:
         raise HTTPException(400, f"not a well-made form: {cause_of(error)}") from error
     try:
+        if not parser.has_ended:
+            raise HTTPException(400, "not a well-made form: it lacks its closing boundary")
         files = [it for _, it in form.multi_items() if isinstance(it, UploadFile)]
         _check_count(len(files), most_pictures)
         return [Upload(await file.read(), file.filename or None) for file in files]
