@@ -5,6 +5,7 @@ import os
 import shutil
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from drawing import draw_many
@@ -57,6 +58,13 @@ def test_litter_is_ignored_and_other_files_are_counted(caption, photos):
     Path("photos/deep/second-loop").symlink_to(".")
     assert named(caption("photos/**/*.png")) == list(photos)
     assert sorted(named(caption("photos/**"))) == sorted([*photos, *odd])
+
+
+def test_on_windows_a_name_with_brackets_is_no_glob(caption, monkeypatch):
+    shutil.copy("photos/000.png", "IMG[1].png")
+    shutil.copy("photos/001.png", "IMG1.png")
+    monkeypatch.setattr("typer.core.os", SimpleNamespace(**vars(os) | {"name": "nt"}))
+    assert named(caption("IMG[1].png")) == ["IMG[1].png"]
 
 
 def test_each_broken_picture_gets_a_line_and_the_good_ones_their_captions(caption, photos):

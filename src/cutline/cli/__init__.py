@@ -79,7 +79,8 @@ def main() -> None:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     try:
         try:
-            app(prog_name="cutline")
+            # On Windows, Typer would take the name `IMG[1].jpg` for a glob, even in quotes.
+            app(prog_name="cutline", windows_expand_args=False)
         finally:
             sys.stdout.flush()
     except BrokenPipeError:  # As `head` leaves it, which is no news.
