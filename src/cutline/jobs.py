@@ -8,12 +8,14 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from cutline.collection import Collection, Shard
 from cutline.corpus.examples import Corpus, ImageId
 from cutline.corpus.names import Matcher, coco_id
-from cutline.errors import CutlineError, DataError, explained, printable
+from cutline.errors import CutlineError, DataError, explained, printable, some_of
 from cutline.events import Listener, Notice, Progress
 from cutline.files import cache_folder
 from cutline.inference.captioner import Captioner
@@ -21,10 +23,13 @@ from cutline.inference.engine import Caption, Source
 from cutline.options import ReadOptions, SearchOptions
 from cutline.text.words import as_sentence
 from cutline.writers.journal import Journal, journal_at
-from cutline.writers.output import check_output, is_stream, write_output
+from cutline.writers.output import check_output, is_stream, relative_to, rows_in, write_output
+from cutline.writers.reruns import rerun
 from cutline.writers.rows import ROW_FORMATS, Row, csv_lines
 from cutline.writers.sidecars import Existing, Sidecars, TextSidecars, replace_sidecar
 from cutline.writers.xmp import Naming, XmpSidecars
+
+_STANDARD_INPUT = 0
 
 # A sidecar job has no one output for its journal to lie beside, so the journal is named by a hash
 # of this. Any change to it would orphan stopped jobs: a new option belongs in `Job._identity`.
@@ -71,8 +76,12 @@ class Tally:
     captioned: int = 0
     continued: int = 0
     """Captioned by an earlier run of this job."""
+    out_of_reach: int = 0
+    """Captioned by an earlier run, and kept in the output though they can't be read now."""
     kept: int = 0
     """Left alone, because they have text already."""
+    sharing: int = 0
+    """Left without a caption, since another picture has their sidecar's name."""
     unsure: int = 0
     """Left without a caption, for its low confidence."""
     other_files: int = 0
@@ -80,7 +89,9 @@ class Tally:
 
     @property
     def done(self) -> int:
-        return self.listed + self.captioned + self.continued + self.kept + self.unsure
+        return (
+            self.listed + self.captioned + self.continued + self.kept + self.sharing + self.unsure
+        )
 
 
 class Job:
@@ -95,6 +106,10 @@ class Job:
         self._listener, self._on_error = listener, on_error
         self._seen = self._total = 0
         self._ids: dict[str, ImageId] = {}
+        self._references: Corpus | None = None
+        self._withheld: list[str] = []
+        self._sources_failed = False
+        """Whether a path that was given, or a folder below one, couldn't be reached."""
         self.tally = Tally()
 
     def run(self, sources: Iterable[str]) -> Iterator[str]:
@@ -104,7 +119,7 @@ class Job:
         """
         request = self._request
         self._check_output()
-        collection = Collection(sources, request.shard, self._fail)
+        collection = Collection(sources, request.shard, self._fail_to_reach)
         pictures: Iterable[str] = collection
         if request.result_format == "coco":
             from cutline.corpus.reader import read_corpus
@@ -112,8 +127,9 @@ class Job:
             reading = ReadOptions(encoding=request.encoding)
             references = read_corpus(request.ids, reading, pictures=False) if request.ids else None
             for warning in references.warnings if references else ():
-                self._listener(Notice(warning, warning=True))
+                self._warn(warning)
             pictures = self._ids = coco_ids(pictures, references, self._fail)
+            self._references = references
         is_piped = "-" in request.paths and not request.output  # It is captioned as it comes.
         if not is_piped:
             pictures = list(pictures)
@@ -156,6 +172,7 @@ class Job:
             confidence = None if caption.confidence is None else round(caption.confidence, 3)
             if confidence is not None and confidence < (self._request.min_confidence or 0):
                 self.tally.unsure += 1
+                self._withheld.append(name)
                 cause = f"its confidence is {confidence:.3f}"
                 self._listener(Notice(f"{name}: left uncaptioned: {cause}"))
                 continue
@@ -188,33 +205,96 @@ class Job:
         self.tally.failed += 1
         self._on_error(error)
 
+    def _fail_to_reach(self, error: CutlineError) -> None:
+        self._sources_failed = True
+        self._fail(error)
+
+    def _warn(self, text: str) -> None:
+        self._listener(Notice(text, warning=True))
+
     def _advance(self) -> None:
         """For each picture that is dealt with, whichever way."""
         self._seen += 1
         self._listener(Progress("Captioning", self._seen, self._total, "pictures"))
 
-    def _check_output(self) -> None:
+    def _check_output(self, pictures: Iterable[str] = ()) -> None:
         request = self._request
         if request.output is not None:
             remedy = "--existing overwrite replaces it"
-            check_output(request.output, [request.ids], request.existing == "overwrite", remedy)
+            inputs = chain(_files_read_by(request), pictures)
+            check_output(request.output, inputs, request.existing == "overwrite", remedy)
 
     def _write_file(self, pictures: list[str], output: Path) -> None:
+        self._check_output(pictures)
+        if not pictures and output.exists() and output.stat().st_size:
+            self._warn(f"{output}: left as it was, since this shard holds no pictures")
+            return
+        if not pictures:  # Without the journal, which may be a stopped job's.
+            write_output(output, self._rendered(()))
+            return
         beside = output.with_name(f"{output.name}.partial")
         with journal_at(beside, self._identity(), str(output)) as journal:
             for row in self._rows(self._unfinished(pictures, journal)):
                 journal.note(row)
-            if self.tally.captioned or self.tally.continued or not self.tally.failed:
-                self._check_output()  # Again, since hours may have passed.
-                rows = filter(None, map(journal.noted, pictures))
-                write_output(output, self._rendered(rows), owner=journal.name)
+            self._check_output()  # Again, since hours may have passed.
+            self._finish_file(pictures, output, journal)
+
+    def _finish_file(self, pictures: list[str], output: Path, journal: Journal) -> None:
+        """No caption that an earlier run finished goes because its picture is out of reach."""
+        noted = {path: journal.noted(path) for path in pictures}
+        new = [row for row in noted.values() if row]
+        used = {os.path.abspath(row.file_name) for row in new}
+        stopped = {row.file_name: row for row in journal.rows() if row.file_name not in used}
+        if not new and self.tally.failed:
+            journal.stays = bool(stopped)
+            return
+        has_vanished = (not row and not os.path.exists(path) for path, row in noted.items())
+        is_cut_off = self._sources_failed or any(has_vanished)
+        written, sources = rows_in(output), self._request.paths
+        rerun_over = partial(
+            rerun, [*(written or ()), *stopped.values()], new,
+            sources=sources, withheld=self._withheld, sources_failed=is_cut_off,
+        )  # fmt: skip
+        rows, kept, dropped = rerun_over(pictures=pictures)
+        if dropped:  # Their drive may have come back since the pictures were listed.
+            listed_now = Collection(sources, self._request.shard, lambda _: None)
+            rows, kept, dropped = rerun_over(pictures=[*pictures, *listed_now])
+        # The rows of a stopped job's other pictures wait there for its own command.
+        waiting = {path for path in dropped if path in stopped and os.path.exists(path)}
+        journal.stays = is_cut_off or bool(waiting)
+        if kept and self._ids:
+            self._ids = coco_ids((it.file_name for it in rows), self._references, lambda _: None)
+            rows = [row for row in rows if row.file_name in self._ids]
+        if written is None and is_cut_off and _has_more_lines(output, self._rendered(rows)):
+            self._warn(
+                f"{output}: left as it was, since it may hold captions of what is out of reach. "
+                f"The new ones wait in {journal.name} for the same command"
+            )
+            return
+        write_output(output, self._rendered(rows), owner=journal.name, rows=rows)
+        self._tell_of_earlier_rows(kept, [path for path in dropped if path not in waiting])
+
+    def _tell_of_earlier_rows(self, kept: list[str], dropped: list[str]) -> None:
+        output, self.tally.out_of_reach = self._request.output, len(kept)
+        if kept:
+            self._warn(
+                f"{output}: kept the earlier captions of pictures that couldn't be read: "
+                f"{some_of(kept, 3)}. If they are gone for good, delete it and run again"
+            )
+        if dropped:
+            self._warn(
+                f"{output}: no longer has the captions of pictures that were deleted, or aren't "
+                f"part of this job: {some_of(dropped, 3)}"
+            )
 
     def _rendered(self, rows: Iterable[Row]) -> Iterator[str]:
         output = self._request.output
         if self._ids:
             rows = (row._replace(image_id=self._ids[row.file_name]) for row in rows)
         elif output is not None and output.stem == "metadata":  # `datasets` looks from its folder.
-            rows = (row._replace(file_name=_from(output.parent, row.file_name)) for row in rows)
+            rows = (
+                row._replace(file_name=relative_to(output.parent, row.file_name)) for row in rows
+            )
         if self._request.result_format == "csv":
             return csv_lines(rows, with_confidence=self._request.min_confidence is not None)
         return ROW_FORMATS[self._request.result_format].render(rows)
@@ -254,19 +334,25 @@ class Job:
 
     def _wanting(self, pictures: Iterable[str], sidecars: Sidecars) -> Iterator[str]:
         """The pictures to write sidecars for. Of two that share one, the first has it."""
-        targets: set[str] = set()
+        taken: dict[str, str] = {}
         for path in pictures:
             try:
-                target = os.path.abspath(sidecars.path_for(Path(path)))
-                wanted = target not in targets and sidecars.wants(Path(path))
+                target = sidecars.path_for(Path(path))
+                first = taken.get(os.path.abspath(target))
+                wanted = first is None and sidecars.wants(Path(path))
             except (OSError, DataError) as error:
                 self._fail(_as_ours(error, Path(path)))
             else:
                 if wanted:
-                    targets.add(target)
+                    taken[os.path.abspath(target)] = path
                     yield path
                     continue
-                self.tally.kept += 1
+                if first is None:
+                    self.tally.kept += 1
+                else:
+                    self.tally.sharing += 1
+                    cause = f"it shares {target.name} with {first}; {sidecars.IF_SHARED}"
+                    self._warn(f"{path}: left uncaptioned: {cause}")
             self._advance()
 
     def _in_writable_folders(self, pictures: Iterable[str]) -> Iterator[str]:
@@ -291,11 +377,20 @@ def _folder_for_journals() -> AbstractContextManager[str | Path]:
     return tempfile.TemporaryDirectory()
 
 
-def _from(folder: Path, path: str) -> str:
-    try:
-        return Path(os.path.relpath(path, folder)).as_posix()
-    except ValueError:  # On another drive.
-        return path
+def _files_read_by(request: Request) -> Iterator[object]:
+    """Beside the pictures."""
+    yield request.ids
+    if "-" in request.paths:
+        yield _STANDARD_INPUT
+    for model in request.models:
+        yield from Path(model).glob("*")
+
+
+def _has_more_lines(path: Path, chunks: Iterable[str]) -> bool:
+    if not path.exists():
+        return False
+    with path.open("rb") as file:
+        return sum(1 for _ in file) > sum(chunk.count("\n") for chunk in chunks)
 
 
 def _as_ours(error: OSError | DataError, picture: Path) -> CutlineError:

@@ -161,7 +161,7 @@ def tokenisers(content, folder):
 
 
 def _packets():
-    (packet := XmpPacket()).describe("a dog", "a model", replace_others=False)
+    (packet := XmpPacket()).describe("a dog", "a model")
     ours = packet.to_bytes()
     return [ours, ours.replace(b"<rdf:Description", b'<rdf:Description dc:description="mine"')]
 

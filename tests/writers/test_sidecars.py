@@ -96,8 +96,32 @@ def test_a_description_that_only_resembles_boilerplate_stays(caption, text):
 
 def test_of_two_pictures_that_share_a_sidecar_the_first_has_it(caption):
     shutil.copy("photos/001.png", "photos/000.jpg")
-    caption("sidecar", "--existing", "overwrite", given="photos/000.*g")
+    ran = caption("sidecar", "--existing", "overwrite", given="photos/000.*g")
     assert Path("photos/000.txt").read_text() == "a green circle\n"
+    assert "000.png: left uncaptioned: it shares 000.txt with photos/000.jpg" in ran.err
+    assert ran.err.endswith("1 captioned; 1 left uncaptioned, sharing a sidecar\n")
+
+
+def test_two_pictures_that_share_an_xmp_sidecar_each_get_a_copy_of_their_own(caption):
+    shutil.copy("photos/001.png", "photos/000.jpg")
+    shared = write_sidecar("000.xmp").read_bytes()
+    assert caption("xmp", given="photos/000.*g").err == "2 captioned\n"
+    assert files()["000.xmp"] == shared
+    for name, text in (("000.jpg.xmp", b"a green circle"), ("000.png.xmp", b"a red circle")):
+        assert all(part in files()[name] for part in (text, b'Rating="4"', b"Brot"))
+    ran = caption("xmp", "--xmp-name", "a.xmp", given="photos/000.*g")
+    assert "it shares 000.xmp with photos/000.jpg; --xmp-name a.jpg.xmp gives" in ran.err
+
+
+@needs_exiftool
+@pytest.mark.parametrize(("word", "length"), [("a word ", 247), ("犬", 250)])
+def test_alt_text_keeps_to_iptcs_250_characters_and_stays_ours(caption, word, length):
+    caption("xmp", "--prefix", word * 260)
+    read = tags("photos/000.png.xmp")
+    alt_text = read["XMP-iptcCore:AltTextAccessibility"]
+    assert read["XMP-dc:Description"] == word * 260 + "a red circle"
+    assert alt_text == (word * 260)[: length - 1] + "…"
+    assert caption("xmp", "--refresh").err == "1 captioned\n"
 
 
 @pytest.mark.parametrize(("kind", "target"), [("sidecar", "000.txt"), ("xmp", "000.png.xmp")])
@@ -176,6 +200,8 @@ def test_a_persons_text_in_either_sidecar_stays_unless_told(caption, name, langu
         ("jpg", "XMP-iptcCore:AltTextAccessibility=Oma", True),
         ("png", "XMP-dc:Description=Oma", True),
         ("png", "PNG:Description=Oma", True),
+        ("png", "IPTC:Caption-Abstract=Oma", True),
+        ("jpg", "XMP-exif:UserComment=Oma", True),
         ("tif", "XMP-dc:Description=Oma", True),
         ("tif", "IPTC:Caption-Abstract=Oma", True),
         ("webp", "XMP-dc:Description=Oma", True),

@@ -22,6 +22,7 @@ from cutline.writers.rows import Row, without_unset
 JOURNAL_FORMAT = 2
 _FIELDS_OF_FORMAT_1 = ("file_name", "stamp", "text", "score", "alternatives", "confidence")
 _KIND = "cutline-journal"
+NOT_A_ROW = (ValueError, TypeError, KeyError, OverflowError)
 
 
 class Journal:
@@ -29,6 +30,8 @@ class Journal:
         self._file, self.name = file, str(path)
         self._begun: dict[str, str] = {}
         self._rows: dict[str, tuple[str, Row]] = {}
+        self.stays = False
+        """Though the job ends, because the same command could still continue from it."""
         header, older = (
             _line({"kind": _KIND, "format": n, "job": job}) for n in (JOURNAL_FORMAT, 1)
         )
@@ -47,19 +50,22 @@ class Journal:
         return row is not None and row[0] == _stamp(picture)
 
     def noted(self, picture: str) -> Row | None:
-        """The result, even if the picture has changed since."""
-        row = self._rows.get(os.path.abspath(picture))
-        return row[1]._replace(file_name=picture) if row else None
+        """The result, even if the picture has changed since; but none that is being replaced."""
+        row = self._rows.get(path := os.path.abspath(picture))
+        return row[1]._replace(file_name=picture) if row and path not in self._begun else None
+
+    def rows(self) -> Iterator[Row]:
+        """Every picture's latest, by its absolute path."""
+        return (row._replace(file_name=path) for path, (_, row) in self._rows.items())
 
     def begin(self, picture: str) -> None:
         """Before the picture is read, so that a change while it is being captioned counts."""
-        self._rows.pop(path := os.path.abspath(picture), None)
-        self._begun[path] = _stamp(path)
+        self._begun[os.path.abspath(picture)] = _stamp(picture)
 
     def note(self, row: Row) -> None:
         path = os.path.abspath(row.file_name)
         self._rows[path] = (stamp := self._begun.pop(path)), row
-        self._append(_line(without_unset(stamp=stamp, **row._replace(file_name=path)._asdict())))
+        self._append(row_line(row._replace(file_name=path), stamp))
 
     def _append(self, line: bytes) -> None:
         with naming(self.name):
@@ -71,9 +77,9 @@ class Journal:
         size = 0
         while (line := self._file.readline(MAX_NOTE_BYTES)).endswith(b"\n"):
             try:
-                stamp, row = _parsed(line)
+                stamp, row = parsed_row(line)
                 self._rows[row.file_name] = stamp, row
-            except (ValueError, TypeError, KeyError, OverflowError):
+            except NOT_A_ROW:
                 break
             size += len(line)
         return size
@@ -87,18 +93,25 @@ def journal_at(path: Path, job: Mapping[str, object], what: str) -> Iterator[Jou
     with locked(path.with_name(f".{path.name}.lock"), taken):
         file = path.open("a+b")
         try:
-            yield Journal(file, path, job)
+            yield (journal := Journal(file, path, job))
         finally:
             with suppress(OSError):  # On a full disk, closing would fail as the last row did.
                 file.close()
-        path.unlink()
+        if not journal.stays:
+            path.unlink()
 
 
-def _parsed(line: bytes) -> tuple[str, Row]:
+def row_line(row: Row, stamp: str = "") -> bytes:
+    return _line(without_unset(stamp=stamp, **row._asdict()))
+
+
+def parsed_row(line: bytes) -> tuple[str, Row]:
+    """With its stamp. Raises one of `NOT_A_ROW`."""
     held = parse_json(line.decode())
     fields = held if isinstance(held, dict) else dict(zip(_FIELDS_OF_FORMAT_1, held, strict=False))
     row = Row(**{name: fields[name] for name in Row._fields if name in fields})
-    if not all(isinstance(text, str) and math.isfinite(it or 0) for text, it in row.captions()):
+    texts = [(row.file_name, row.confidence), *row.captions()]
+    if not all(isinstance(text, str) and math.isfinite(it or 0) for text, it in texts):
         raise ValueError("not a row")
     return fields["stamp"], row
 

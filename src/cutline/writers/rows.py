@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cutline.corpus.examples import ImageId
-from cutline.errors import CONTROL, printable
+from cutline.errors import CONTROL, CutlineError, printable
 from cutline.tables import guard_cell
 
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
@@ -97,6 +97,16 @@ ROW_FORMATS = {
 }
 
 
+# Programs would open such a file as what its name says. Any other name may well mean plain text.
+_OTHER_FORMATS = frozenset(
+    ".html .htm .xml .xmp .yaml .yml .toml .ndjson .xlsx .xls .ods .docx .pdf .parquet .arrow "
+    ".db .sqlite .pkl .zip .tar .gz .bz2 .xz .zst".split()
+)
+
+
 def format_named_by(path: Path, otherwise: str) -> str:
+    if path.suffix.lower() in _OTHER_FORMATS:
+        ours = ", ".join(it.suffix for it in ROW_FORMATS.values())
+        raise CutlineError(f"{path}: captions aren't written as {path.suffix}; use one of {ours}")
     fitting = (name for name, it in ROW_FORMATS.items() if it.suffix == path.suffix.lower())
     return next(fitting, otherwise)

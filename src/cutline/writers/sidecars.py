@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import ClassVar, Literal, Protocol
 
 from cutline.documents import encoding_of, numbered_lines
 from cutline.errors import DataError
@@ -16,6 +16,9 @@ Existing = Literal["skip", "overwrite", "append"]
 
 
 class Sidecars(Protocol):
+    IF_SHARED: ClassVar[str]
+    """What to do about two pictures whose sidecars have one name."""
+
     def path_for(self, picture: Path) -> Path: ...
 
     def wants(self, picture: Path) -> bool:
@@ -36,7 +39,7 @@ def replace_sidecar(path: Path, content: bytes, job: str) -> None:
         raise DataError(f"{path}: a link, which cutline doesn't write through")
     if path.exists() and not os.access(path, os.W_OK):
         raise DataError(f"{path}: read-only, so it is left alone")
-    write_whole(path, content, owner=job)
+    write_whole(path, content, owner=job, same_file=True)
 
 
 def sidecar_content(path: Path) -> bytes:
@@ -49,6 +52,8 @@ def sidecar_content(path: Path) -> bytes:
 
 @dataclass(frozen=True)
 class TextSidecars:
+    IF_SHARED: ClassVar[str] = "rename one of them"
+
     existing: Existing = "skip"
 
     def path_for(self, picture: Path) -> Path:

@@ -1,7 +1,7 @@
-"""Reading and changing the descriptions in an XMP packet, leaving the rest of it as it is."""
+"""Reading and changing an XMP packet's properties, leaving the rest of it as it is."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 from xml.dom import minidom
 from xml.parsers.expat import ExpatError
@@ -9,24 +9,43 @@ from xml.parsers.expat import ExpatError
 from cutline.limits import MAX_NESTING
 
 RDF = "http://www.w3.org/1999/02/22-rdf-syntax-ns#"
-_XMLNS = "http://www.w3.org/2000/xmlns/"
-_DC = "http://purl.org/dc/elements/1.1/"
-_IPTC = "http://iptc.org/std/Iptc4xmpCore/1.0/xmlns/"
+DC = "http://purl.org/dc/elements/1.1/"
+EXIF = "http://ns.adobe.com/exif/1.0/"
+IPTC = "http://iptc.org/std/Iptc4xmpCore/1.0/xmlns/"
+LIGHTROOM = "http://ns.adobe.com/lightroom/1.0/"
+PHOTOSHOP = "http://ns.adobe.com/photoshop/1.0/"
+TIFF = "http://ns.adobe.com/tiff/1.0/"
+XMP = "http://ns.adobe.com/xap/1.0/"
+_XML, _XMLNS = "http://www.w3.org/XML/1998/namespace", "http://www.w3.org/2000/xmlns/"
 _OURS = "urn:cutline:xmp:1#"  # The 1 is this mark's format.
-_PREFIXES = {_DC: "dc", _IPTC: "Iptc4xmpCore", _OURS: "cutline", RDF: "rdf"}
+_PREFIXES = {
+    RDF: "rdf", DC: "dc", IPTC: "Iptc4xmpCore", LIGHTROOM: "lr", PHOTOSHOP: "photoshop",
+    TIFF: "tiff", XMP: "xmp", _OURS: "cutline",
+}  # fmt: skip
 
 Property = tuple[str, str]
-_WRITTEN = ((_DC, "description"), (_IPTC, "AltTextAccessibility"))
-# Programs show this as the description when the first is absent.
-_ALSO_READ = (("http://ns.adobe.com/tiff/1.0/", "ImageDescription"),)
+_DESCRIPTION, _ALT_TEXT = (DC, "description"), (IPTC, "AltTextAccessibility")
+_IMAGE_DESCRIPTION = (TIFF, "ImageDescription")
+_DESCRIPTIONS = (_DESCRIPTION, _ALT_TEXT, _IMAGE_DESCRIPTION)
 _MODEL, _TEXT = (_OURS, "Model"), (_OURS, "Text")
+_CONTAINERS = {
+    **dict.fromkeys((*_DESCRIPTIONS, (DC, "title"), (DC, "rights")), "Alt"),
+    (DC, "creator"): "Seq",
+    (DC, "subject"): "Bag",
+    (LIGHTROOM, "hierarchicalSubject"): "Bag",
+    (PHOTOSHOP, "SupplementalCategories"): "Bag",
+}
+_LONGEST_ALT_TEXT = 250  # By IPTC's standard.
 
 _EMPTY = (
     '<?xpacket begin="\ufeff" id="W5M0MpCehiHzreSzNTczkc9d"?>'
     f'<x:xmpmeta xmlns:x="adobe:ns:meta/">\n <rdf:RDF xmlns:rdf="{RDF}">\n </rdf:RDF>\n</x:xmpmeta>'
     '<?xpacket end="w"?>'
 )
-_NOT_IN_XML = re.compile(r"[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
+_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+# A parser turns a bare carriage return into a line feed, and in an attribute all three into spaces.
+_IN_TEXT = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#xD;"})
+_IN_ATTRIBUTE = _IN_TEXT | str.maketrans({'"': "&quot;", "\n": "&#xA;", "\t": "&#x9;"})
 
 
 class XmpPacket:
@@ -46,75 +65,177 @@ class XmpPacket:
             raise ValueError("it has no rdf:RDF")
         self._rdf = roots[0]
 
+    def values(self, name: Property) -> list[str]:
+        """Those that aren't blank, in any language."""
+        texts = []
+        for block in self._blocks():
+            texts.append(block.getAttributeNS(*name))
+            for element in _children(block, name):
+                texts += map(_text_of, element.getElementsByTagNameNS(RDF, "li") or [element])
+        return [text.strip() for text in texts if text.strip()]
+
     def descriptions(self) -> set[str]:
-        """Every description and alt text, in any language."""
-        return {text for name in (*_WRITTEN, *_ALSO_READ) for text in self._values(name)}
+        """Every description and alt text."""
+        return {text for name in _DESCRIPTIONS for text in self.values(name)}
 
     def others_descriptions(self) -> set[str]:
         """Those that cutline didn't write, or that someone has edited since."""
-        return self.descriptions() - set(self._values(_TEXT))
+        ours = self.values(_TEXT)
+        return self.descriptions() - {*ours, *map(_as_alt_text, ours)}
 
-    def describe(self, text: str, model: str, replace_others: bool) -> None:
+    def comments(self) -> set[str]:
+        """Programs show one in place of a description. digiKam copies each description to one."""
+        return set(self.values((EXIF, "UserComment"))) - set(self.values(_TEXT))
+
+    def holds_only_captions(self) -> bool:
+        """Nothing at all, or only what `describe` wrote."""
+        names = {name for block in self._blocks() for name in _properties(block)}
+        return not names or (_TEXT in names and names <= {*_DESCRIPTIONS, _MODEL, _TEXT})
+
+    def describe(self, text: str, model: str, hides_exif: bool = False) -> None:
+        """Replace every description. `hides_exif` if the picture's EXIF has one of its own.
+
+        Immich shows `ImageDescription` first. It is written only over another, since it would also
+        hide a correction from a program that changes `dc:description` alone.
+        """
         text, model = (_NOT_IN_XML.sub(" ", it).strip() for it in (text, model))
-        stale = (*_WRITTEN, _MODEL, _TEXT, *(_ALSO_READ if replace_others else ()))
-        blocks = list(self._blocks())
-        for block in blocks:
-            self._remove(block, stale)
+        said = {_DESCRIPTION: text, _ALT_TEXT: _as_alt_text(text)}
+        if hides_exif or self.values(_IMAGE_DESCRIPTION):
+            said[_IMAGE_DESCRIPTION] = text
+        self._remove((*_DESCRIPTIONS, _MODEL, _TEXT))
+        block = self._new_block()
+        for name, value in (said | {_MODEL: model, _TEXT: text}).items():
+            self._put(block, name, [value])
 
-        # A block of its own, so that its prefixes can't clash with the packet's.
-        block = self._element((RDF, "Description"), self._rdf, depth=2)
-        about = next((it.getAttributeNS(RDF, "about") for it in blocks), "")
-        block.setAttributeNS(RDF, "rdf:about", about)
-        for namespace, prefix in _PREFIXES.items():
-            if namespace != RDF or self._rdf.prefix != prefix:
-                block.setAttributeNS(_XMLNS, f"xmlns:{prefix}", namespace)
-        for name in _WRITTEN:
-            languages = self._element((RDF, "Alt"), self._element(name, block, depth=3))
-            item = self._element((RDF, "li"), languages, text=text)
-            item.setAttribute("xml:lang", "x-default")
-        self._element(_MODEL, block, depth=3, text=model)
-        self._element(_TEXT, block, depth=3, text=text)
-        block.appendChild(self._document.createTextNode("\n  "))
-        self._rdf.appendChild(self._document.createTextNode("\n "))
+    def add(self, name: Property, values: Iterable[str]) -> None:
+        """A list gains those that it lacks. Any other property must have no value yet."""
+        held = self.values(name)
+        cleaned = (_NOT_IN_XML.sub(" ", it).strip() for it in values)
+        if new := [it for it in dict.fromkeys(cleaned) if it and it not in held]:
+            self._remove([name])
+            self._put(self._new_block(), name, held + new)
+
+    def adopt(
+        self, other: "XmpPacket", is_wanted: Callable[[Property], bool] = lambda name: True
+    ) -> None:
+        """Copy the properties that this packet lacks.
+
+        Not a malformed or repeated one, for which Exiv2 would refuse the whole packet.
+        """
+        held = {name for block in self._blocks() for name in _properties(block)}
+        for original in other._blocks():
+            block = self._document.importNode(original, True)
+            nodes: list[Any] = [*block.attributes.values(), *_elements(block)]
+            for node in nodes:
+                name = (node.namespaceURI, node.localName)
+                if isinstance(node, minidom.Attr) and name[0] in (RDF, _XML, _XMLNS):
+                    continue
+                if name not in held and _is_well_formed(node) and is_wanted(name):
+                    held.add(name)
+                elif isinstance(node, minidom.Attr):
+                    block.removeAttributeNode(node)
+                else:
+                    block.removeChild(node)
+            if _properties(block):
+                self._redeclare(block, original)
+                self._append(block)
 
     def to_bytes(self) -> bytes:
-        return "".join(node.toxml() + "\n" for node in self._document.childNodes).encode("utf-8")
+        return "".join(_xml_of(node) + "\n" for node in self._document.childNodes).encode("utf-8")
 
-    def _blocks(self) -> Iterator[minidom.Element]:
+    def _blocks(self) -> list[minidom.Element]:
         """The top-level ones only: a face's region, say, has a description of its own."""
-        return (node for node in self._rdf.childNodes if isinstance(node, minidom.Element))
+        return list(_elements(self._rdf))
 
-    def _values(self, name: Property) -> Iterator[str]:
+    def _remove(self, names: Iterable[Property]) -> None:
         for block in self._blocks():
-            texts = [block.getAttributeNS(*name)]
-            for element in _children(block, name):
-                holders = element.getElementsByTagNameNS(RDF, "li") or [element]
-                texts += map(_text_of, holders)
-            yield from filter(None, map(str.strip, texts))
+            if present := set(names) & set(_properties(block)):
+                for name in present:
+                    _remove_from(block, name)
+                is_ours = _OURS in (it.value for it in block.attributes.values())
+                has_more = block.getAttributeNS(RDF, "about") or any(
+                    not isinstance(node, minidom.Text) for node in block.childNodes
+                )
+                if not _properties(block) and (is_ours or not has_more):
+                    self._rdf.removeChild(block)
 
-    def _remove(self, block: minidom.Element, names: tuple[Property, ...]) -> None:
-        for name in names:
-            if block.hasAttributeNS(*name):
-                block.removeAttributeNS(*name)
-            for element in _children(block, name):
-                block.removeChild(element)
-        said = [it for it in block.attributes.values() if it.namespaceURI not in (_XMLNS, RDF)]
-        is_ours = _OURS in (it.value for it in block.attributes.values())
-        if is_ours and not said and not block.getElementsByTagName("*"):
-            self._rdf.removeChild(block)
+    def _new_block(self) -> minidom.Element:
+        """One of its own, so that our prefixes can't clash with the packet's."""
+        self._append(block := self._element((RDF, "Description")))
+        block.appendChild(self._document.createTextNode("\n  "))
+        return block
 
-    def _element(
-        self, name: Property, parent: minidom.Element, depth: int = 0, text: str = ""
-    ) -> minidom.Element:
+    def _append(self, block: minidom.Element) -> None:
+        """Every block must be about the same thing."""
+        about = next((it.getAttributeNS(RDF, "about") for it in self._blocks()), "")
+        self._declare(block, "rdf", RDF)
+        block.setAttributeNS(RDF, "rdf:about", about)
+        self._indented(self._rdf, block, depth=2)
+
+    def _redeclare(self, block: minidom.Element, original: Any) -> None:
+        """The prefixes that a copy uses, and no others, as they were declared on it or above it."""
+        elements = (block, *block.getElementsByTagName("*"))
+        used = {node.prefix for it in elements for node in (it, *it.attributes.values())}
+        for attribute in list(block.attributes.values()):
+            if attribute.namespaceURI == _XMLNS:
+                block.removeAttributeNode(attribute)
+        while isinstance(original, minidom.Element):
+            for attribute in original.attributes.values():
+                prefix = attribute.name.partition(":")[2] or None
+                if attribute.namespaceURI == _XMLNS and prefix in used:
+                    self._declare(block, prefix, attribute.value)
+            original = original.parentNode
+
+    def _declare(self, block: minidom.Element, prefix: str | None, namespace: str) -> None:
+        name = f"xmlns:{prefix}" if prefix else "xmlns"
+        is_known = (prefix, namespace) == (self._rdf.prefix, RDF)
+        if not is_known and not block.hasAttribute(name):
+            block.setAttributeNS(_XMLNS, name, namespace)
+
+    def _put(self, block: minidom.Element, name: Property, values: list[str]) -> None:
+        self._declare(block, _PREFIXES[name[0]], name[0])
+        kind = _CONTAINERS.get(name)
+        self._indented(block, element := self._element(name, "" if kind else values[0]), depth=3)
+        if kind:
+            element.appendChild(container := self._element((RDF, kind)))
+            for value in values[:1] if kind == "Alt" else values:
+                container.appendChild(item := self._element((RDF, "li"), value))
+                if kind == "Alt":
+                    item.setAttribute("xml:lang", "x-default")
+
+    def _element(self, name: Property, text: str = "") -> minidom.Element:
         element = self._document.createElementNS(name[0], f"{_PREFIXES[name[0]]}:{name[1]}")
         if text:
             element.appendChild(self._document.createTextNode(text))
-        if depth:
-            while isinstance(last := parent.lastChild, minidom.Text) and not last.data.strip():
-                parent.removeChild(last)
-            parent.appendChild(self._document.createTextNode("\n" + " " * depth))
-        parent.appendChild(element)
         return element
+
+    def _indented(self, parent: minidom.Element, child: minidom.Element, depth: int) -> None:
+        while isinstance(last := parent.lastChild, minidom.Text) and not last.data.strip():
+            parent.removeChild(last)
+        parent.appendChild(self._document.createTextNode("\n" + " " * depth))
+        parent.appendChild(child)
+        parent.appendChild(self._document.createTextNode("\n" + " " * (depth - 1)))
+
+
+def _as_alt_text(text: str) -> str:
+    if len(text) <= _LONGEST_ALT_TEXT:
+        return text
+    start = text[:_LONGEST_ALT_TEXT]
+    whole_words = start.rpartition(" ")[0]  # Some scripts have no spaces.
+    return (whole_words if len(whole_words) > _LONGEST_ALT_TEXT / 2 else start[:-1]) + "…"
+
+
+def _xml_of(node: Any) -> str:
+    """Before Python 3.13, minidom writes line breaks and tabs so that they are read as others."""
+    if node.nodeType == node.TEXT_NODE:
+        return str(node.data.translate(_IN_TEXT))
+    if node.nodeType != node.ELEMENT_NODE:
+        return str(node.toxml())
+    attributes = (
+        f' {name}="{it.translate(_IN_ATTRIBUTE)}"' for name, it in node.attributes.items()
+    )
+    start, inside = node.tagName + "".join(attributes), "".join(map(_xml_of, node.childNodes))
+    return f"<{start}>{inside}</{node.tagName}>" if inside else f"<{start}/>"
 
 
 def _check_depth(document: minidom.Document) -> None:
@@ -125,9 +246,39 @@ def _check_depth(document: minidom.Document) -> None:
         raise ValueError(f"it is nested deeper than the limit of {MAX_NESTING} levels")
 
 
+def _elements(parent: minidom.Element) -> Iterator[minidom.Element]:
+    return (node for node in parent.childNodes if isinstance(node, minidom.Element))
+
+
+def _properties(block: minidom.Element) -> list[Property]:
+    nodes: list[Any] = [*block.attributes.values(), *_elements(block)]
+    names = ((node.namespaceURI, node.localName) for node in nodes)
+    return [name for name in names if name[0] not in (None, RDF, _XML, _XMLNS)]
+
+
+def _is_well_formed(node: Any) -> bool:
+    """Every name has a namespace, and each element holds text or else fields, none twice."""
+    if isinstance(node, minidom.Attr):
+        return node.namespaceURI is not None
+    inside, fields = list(_elements(node)), _properties(node)
+    has_text = any(isinstance(it, minidom.Text) and it.data.strip() for it in node.childNodes)
+    return (
+        node.namespaceURI is not None
+        and not (inside and has_text)
+        and len(fields) == len(set(fields))
+        and all(map(_is_well_formed, [*node.attributes.values(), *inside]))
+    )
+
+
 def _children(block: minidom.Element, name: Property) -> list[minidom.Element]:
-    elements = (node for node in block.childNodes if isinstance(node, minidom.Element))
-    return [node for node in elements if (node.namespaceURI, node.localName) == name]
+    return [node for node in _elements(block) if (node.namespaceURI, node.localName) == name]
+
+
+def _remove_from(block: minidom.Element, name: Property) -> None:
+    if block.hasAttributeNS(*name):
+        block.removeAttributeNS(*name)
+    for element in _children(block, name):
+        block.removeChild(element)
 
 
 def _text_of(node: minidom.Element) -> str:
