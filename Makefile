@@ -4,17 +4,22 @@ BASE := .venv
 FULL := .venv-test
 PINS ?= tests/constraints.txt
 
-.PHONY: demo test
+.PHONY: demo test lint pytest
 
 demo: $(BASE)/installed
 	$(BASE)/bin/cutline caption examples/cat.jpg
 
 test: $(FULL)/installed
 	tests/install-tools
+	$(MAKE) --jobs 2 lint pytest
+
+lint: $(FULL)/installed
 	$(FULL)/bin/ruff check .
 	$(FULL)/bin/ruff format --check .
 	$(FULL)/bin/mypy
 	$(FULL)/bin/lint-imports
+
+pytest: $(FULL)/installed
 	$(FULL)/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 $(BASE)/installed: pyproject.toml

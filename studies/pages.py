@@ -1,4 +1,4 @@
-"""Rewrites the tables and plots of docs/findings.md and docs/search.md from the stored results.
+"""Rewrites the tables and plots of docs/papers.md and docs/benchmarks.md from the stored results.
 
 python studies/pages.py
 """
@@ -30,7 +30,7 @@ def pages() -> dict[Path, str]:
     claims = tomllib.loads((HERE / "flickr8k" / "claims.toml").read_text(encoding="utf-8"))
     found = _entries("flickr8k")
     tables = {name: _claims_table(own, found) for name, own in claims.items()}
-    tables |= {name: _table(name) for name in ("flickr8k", "search", "rivals", "small")}
+    tables |= {name: _table(name) for name in ("flickr8k", "rivals", "small")}
     return {
         path: re.sub(
             r"(<!-- (\w+) -->\n).*?(<!-- end -->)",
@@ -38,7 +38,7 @@ def pages() -> dict[Path, str]:
             path.read_text(encoding="utf-8"),
             flags=re.S,
         )
-        for path in (DOCS / "findings.md", DOCS / "search.md")
+        for path in (DOCS / "papers.md", DOCS / "benchmarks.md")
     }
 
 
@@ -49,7 +49,7 @@ def _entries(name: str) -> Entries:
 def _table(name: str) -> str:
     """Where the page has tables of claims, they hold the comparisons."""
     own = [it for it in _entries(name).values() if it.corpus == "flickr8k"]
-    baseline = own[0] if name in ("search", "rivals") else None
+    baseline = own[0] if name == "rivals" else None
     left_out = dict.fromkeys(["baseline", "novel", *["training_minutes"] * (name == "flickr8k")])
     return as_markdown(for_people([row_of(it, baseline) | left_out for it in own]))
 

@@ -124,7 +124,7 @@ def test_a_pages_commands_and_programs_run_in_order(page, run, model, monkeypatc
         monkeypatch.setattr(publisher, "export_graphs", lambda *networks: {})
     if page.stem not in ("README", "training", "python"):  # These train it.
         shutil.copytree(model, "my-model")
-    with cutline_server(model) if page.stem == "serving" else nullcontext() as server:
+    with cutline_server(model) if page.stem == "deploying" else nullcontext() as server:
         url = getattr(server, "url", "")
         for language, code in blocks(page, "sh", "python", "toml"):
             if language == "toml":

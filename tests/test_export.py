@@ -36,7 +36,7 @@ def test_an_export_needs_neither_its_encoder_nor_a_cache(run, model, photos, mon
 
 
 def test_a_client_written_from_the_docs_alone_gets_the_caption(exported, photos):
-    docs = (Path(__file__).parents[1] / "docs" / "clients.md").read_text(encoding="utf-8")
+    docs = (Path(__file__).parents[1] / "docs" / "formats.md").read_text(encoding="utf-8")
     (code,) = re.findall(r"```python\n(.*?)```", docs, re.S)
     assert "cutline" not in code
     exec(code, client := {})

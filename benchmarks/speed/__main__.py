@@ -1,4 +1,4 @@
-"""Every figure of docs/speed.md.
+"""The speed figures of docs/benchmarks.md.
 
     python benchmarks/speed PHOTOS CORPUS [--only PART ...] [--device cuda] [--rounds N]
 

@@ -57,6 +57,20 @@ def test_a_pickle_is_small_and_a_worker_opens_the_model_once(model, photos):
     assert pickle.loads(stored).caption(path).text == text
 
 
+def test_what_version_0_1_pickled_still_loads(model, photos):
+    stored = (
+        "(ccutline.runtime.captioner\n_reopen\n((cpathlib\nPath\n(V{}\ntRt"
+        "ccopy_reg\n_reconstructor\np0\n(ccutline.runtime.speed\nSpeed\nc__builtin__\nobject\np1\nNtR"
+        "(dVprecision\nVauto\nsVfast\nI00\nsVdevice\nVauto\nsbtR"
+        "g0\n(ccutline.runtime.engine\nCaption\ng1\nNtR(dVtext\nVa cat\nsVscore\nF-1.5\n"
+        "sVfile_name\nVa.jpg\nsValternatives\n(tsVconfidence\nF0.0\nsbt."
+    )
+    captioner, caption = pickle.loads(stored.format(model.as_posix()).encode())
+    assert caption == cutline.Caption("a cat", -1.5, "a.jpg")
+    path, text = next(iter(photos.items()))
+    assert captioner.caption(path).text == text
+
+
 def test_the_dask_example_captions_on_a_local_cluster(model, photos, monkeypatch, capsys):
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "dask_cluster.py"))
     monkeypatch.setattr(sys, "argv", ["dask_cluster.py", "photos", str(model)])

@@ -1,5 +1,6 @@
 """The shipped model. Captioning with it fetches its encoder, so those tests need the hub once."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,10 @@ from PIL import Image
 from real_data import DATA, needs_real_data
 
 import cutline
+from cutline.images import load_pixels
+from cutline.inference.onnx_encoder import OnnxEncoder
+from cutline.model.folder import ModelFolder
+from cutline.options import Speed
 from cutline.recipe import load_recipe
 
 DEMO = Path(__file__).parents[2] / "examples" / "cat.jpg"
@@ -30,7 +35,12 @@ def test_it_is_small_and_is_what_the_default_recipe_makes():
 
 
 def test_it_sees_the_cat_in_the_demo_photo(captioner):
-    assert "cat" in captioner.caption(DEMO).text.split()
+    demo, readme = captioner.caption(DEMO), (DEMO.parents[1] / "README.md").read_text("utf-8")
+    said = set(demo.text.split())
+    shown = set(re.search(r"^examples/cat.jpg\s+(.*)", readme, re.M)[1].split())
+    assert "cat" in said
+    assert len(said & shown) >= 0.7 * len(said | shown)  # Processors round int8 apart.
+    assert demo.confidence > 0.2
 
 
 def test_odd_copies_of_a_photo_get_the_plain_ones_caption(captioner, tmp_path):
@@ -48,8 +58,19 @@ def test_odd_copies_of_a_photo_get_the_plain_ones_caption(captioner, tmp_path):
 
 
 @needs_real_data
-def test_it_describes_coco_photos_that_it_never_saw(captioner):
-
-    result = cutline.evaluate(DATA / "coco-sample")
+def test_it_describes_coco_photos_as_well_as_its_card_says(captioner):
+    card = Path(cutline.info()["path"], "README.md").read_text(encoding="utf-8")
+    promised = re.search(r"^\| 50 COCO val2017.*\| ([\d.]+) \(.*$", card, re.M)[1]
+    result = cutline.evaluate(DATA / "coco-sample", precision="fp32")
     assert (result.images, result.split) == (50, "val")
-    assert result.scores["cider"] > 55
+    assert result.scores["cider"] == pytest.approx(float(promised), abs=1)
+
+
+def test_int8_features_of_the_real_encoder_are_near_those_of_float32(captioner):
+    model, pixels = ModelFolder.open("default"), load_pixels(DEMO, 224)[None]
+    exact, rounded = (
+        OnnxEncoder.of(model, Speed(it, device="cpu"), alone=True).encode(pixels, alone=True)
+        for it in ("fp32", "int8")
+    )
+    for one, other in zip(exact, rounded, strict=True):
+        assert 1e-3 < np.linalg.norm(one - other) / np.linalg.norm(one) < 0.08

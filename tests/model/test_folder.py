@@ -69,7 +69,6 @@ def test_the_encoders_weights_and_configuration_are_fetched_once_at_its_revision
         return os.path.join(tiny["encoder.name"], file_name)
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    monkeypatch.setattr(huggingface_hub.file_download, "get_hf_file_metadata", lambda url: None)
     path, text = next(iter(photos.items()))
     assert [cutline.Captioner.load(copy).caption(path).text for _ in range(2)] == [text, text]
     assert asked == [("some/encoder", it, "f" * 40) for it in ("model.safetensors", "config.json")]

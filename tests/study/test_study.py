@@ -222,6 +222,6 @@ def test_each_shipped_study_plans_and_runs_at_toy_size(path, toy, tiny, monkeypa
 
 
 def test_the_findings_are_those_of_the_committed_results():
-    findings, search = runpy.run_path(STUDIES / "pages.py")["pages"]().items()
-    for path, text in (findings, search):
+    papers, benchmarks = runpy.run_path(STUDIES / "pages.py")["pages"]().items()
+    for path, text in (papers, benchmarks):
         assert text == path.read_text(encoding="utf-8")
