@@ -3,57 +3,45 @@
 import io
 import multiprocessing
 import os
-import subprocess
 import sys
 import tempfile
 from contextlib import contextmanager
 
-import torch
-
-# Torch survives a fork neither on macOS nor once it has used a GPU.
-_CAN_FORK = sys.platform == "linux" and not torch.cuda.is_available()
+# Torch survives a fork neither on macOS nor once it has taken a gradient. So the scripts are forks
+# of a server that has only imported it.
+_PROCESSES = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
+_PROCESSES.set_forkserver_preload(
+    ["cutline.cli", "cutline.training.run", "transformers.models.dinov2.modeling_dinov2"]
+)
 
 
 @contextmanager
 def started(script, *arguments, **environment):
     """Like `python -c`. Yields a function that waits, and gives all it printed and its status.
 
-    The script inherits this process's modules, so it can't show what a fresh one would import.
+    The script finds modules imported, so it can't show what a fresh process would import.
     """
-    arguments, environment = list(map(str, arguments)), os.environ | environment
-    with tempfile.TemporaryFile() as output:
-        if _CAN_FORK:
-            process = _Fork(target=_as_main, args=(script, arguments, environment, output))
-            process.start()
-        else:
-            command = [sys.executable, "-c", script, *arguments]
-            process = subprocess.Popen(command, env=environment, stdout=output, stderr=output)
+    with tempfile.NamedTemporaryFile() as output:
+        given = script, list(map(str, arguments)), os.environ | environment, output.name
+        (process := _PROCESSES.Process(target=_as_main, args=given)).start()
 
         def finish():
-            status = process.wait(400)
-            output.seek(0)
-            return output.read().decode(), status
+            process.join(400)
+            assert process.exitcode is not None, "it is still running"
+            return output.read().decode(), process.exitcode
 
         try:
             yield finish
         finally:
             process.kill()
-            process.wait(None)
-
-
-if _CAN_FORK:
-
-    class _Fork(multiprocessing.get_context("fork").Process):
-        def wait(self, seconds):
-            self.join(seconds)
-            assert self.exitcode is not None, f"still running after {seconds} seconds"
-            return self.exitcode
+            process.join()
 
 
 def _as_main(script, arguments, environment, output):
+    os.environ.clear()
     os.environ.update(environment)
     for number in (1, 2):
-        os.dup2(output.fileno(), number)
+        os.dup2(os.open(output, os.O_WRONLY | os.O_APPEND), number)
     sys.stdout, sys.stderr = (
         io.TextIOWrapper(io.FileIO(number, "w", closefd=False), "utf-8", write_through=True)
         for number in (1, 2)

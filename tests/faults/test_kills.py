@@ -11,7 +11,7 @@ KILLS = f"import runpy; runpy.run_path({SCRIPT!r}, run_name='__main__')"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it forks a process that has loaded torch")
-@pytest.mark.usefixtures("operators_listed_once")
+@pytest.mark.usefixtures("model")  # Its graphs serve.
 def test_killed_jobs_finish_as_unbroken_ones(common_folder):
     with started(KILLS, "--kills", 2, "--graphs", common_folder / "cache" / "graphs") as finish:
         said, status = finish()

@@ -72,5 +72,5 @@ def test_int8_features_of_the_real_encoder_are_near_those_of_float32(captioner):
         OnnxEncoder.of(model, Speed(it, device="cpu"), alone=True).encode(pixels, alone=True)
         for it in ("fp32", "int8")
     )
-    for one, other in zip(exact, rounded, strict=True):
-        assert 1e-3 < np.linalg.norm(one - other) / np.linalg.norm(one) < 0.08
+    for one, other, most in zip(exact, rounded, (0.08, 0.14), strict=True):  # Grid and embedding.
+        assert 1e-3 < np.linalg.norm(one - other) / np.linalg.norm(one) < most

@@ -92,7 +92,9 @@ def test_without_a_network_it_says_what_to_fetch_and_where_to_put_it(copy, tiny,
         deaf.bind(("127.0.0.1", 0))  # Ours, and not listening, so a connection is refused.
         hub = {"HF_ENDPOINT": f"http://127.0.0.1:{deaf.getsockname()[1]}", "HF_HOME": str(tmp_path)}
         env = os.environ | hub | {"no_proxy": "127.0.0.1"}
-        command = [sys.executable, "-m", "cutline", "caption", "photos", "--model", str(copy)]
+        # The hub's client would wait half a minute between its tries.
+        impatient = "import time; time.sleep = lambda seconds: None; import cutline.__main__"
+        command = [sys.executable, "-c", impatient, "caption", "photos", "--model", str(copy)]
         ran = subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
         assert ran.returncode == 2
         (line,) = ran.stderr.splitlines()

@@ -56,10 +56,14 @@ class EncoderSource:
     def on_hub(self) -> bool:
         return is_hub_name(self.name)
 
+    def by_hand(self, file_name: str) -> Path:
+        """Where someone without a network puts a file."""
+        label = self.name.replace("/", "--") if self.on_hub else Path(self.name).name
+        return cache_root() / "encoders" / label / file_name
+
     def fetch(self, file_name: str) -> Path:
         """A local path to one of the encoder's files. The network is the last resort."""
-        label = self.name.replace("/", "--") if self.on_hub else Path(self.name).name
-        by_hand = cache_root() / "encoders" / label / file_name
+        by_hand = self.by_hand(file_name)
         if not self.on_hub and (in_folder := Path(self.name) / file_name).is_file():
             return in_folder
         if by_hand.is_file():
@@ -117,7 +121,11 @@ def shape_of(record: EncoderRecord) -> Config:
         return json.loads(record.config) or {}
     if (known := known_encoder(record.name)) and known.shape:
         return known.shape
-    return EncoderSource(record.name, record.revision).read_config()[0]
+    source = EncoderSource(record.name, record.revision)
+    if source.on_hub and source.by_hand(WEIGHTS_FILE).is_file():
+        if not (path := source.by_hand(_CONFIG_FILE)).is_file():  # Each start would wait in vain.
+            raise ModelError(f"{path}: missing")
+    return source.read_config()[0]
 
 
 def encoder_size(settings: EncoderSettings) -> EncoderSize:
