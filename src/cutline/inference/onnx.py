@@ -1,8 +1,10 @@
 """ONNX Runtime's sessions, of whole graphs or weightless ones; and a decoder that runs on them."""
 
+import io
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +28,8 @@ PROVIDERS = {
     "cuda": "CUDAExecutionProvider",
     "coreml": "CoreMLExecutionProvider",
 }
+# Core ML's older format has no LayerNormalization or Erf, and would leave them to the CPU.
+_PROVIDER_OPTIONS = {PROVIDERS["coreml"]: {"ModelFormat": "MLProgram"}}
 _FATAL_ONLY = 4  # Its errors reach us as exceptions, and its log would repeat them.
 _LEVELS = {
     "none": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
@@ -41,6 +45,13 @@ NEXT = "next_"
 
 def is_installed(device: str) -> bool:
     return PROVIDERS[device] in ort.get_available_providers()
+
+
+@cache
+def _load_cuda_libraries() -> None:
+    """Those that pip installs are on no path of the system's. It would print among our results."""
+    with redirect_stdout(io.StringIO()):
+        ort.preload_dlls()
 
 
 def open_session(
@@ -71,10 +82,13 @@ def open_session(
     values = [ort.OrtValue.ortvalue_from_numpy(array) for array in (weights or {}).values()]
     if weights:
         options.add_external_initializers(list(weights), values)
+    if device == "cuda":
+        _load_cuda_libraries()
     providers = list(dict.fromkeys([PROVIDERS[device], PROVIDERS["cpu"]]))
     # Left to itself, it would print its troubles among our results and go on with the CPU.
     session = ort.InferenceSession(
         graph, options, providers=providers, enable_fallback=0,
+        provider_options=[_PROVIDER_OPTIONS.get(it, {}) for it in providers],
         disabled_optimizers=[] if fold else ["ConstantFolding"],
     )  # fmt: skip
     if PROVIDERS[device] not in session.get_providers():
