@@ -13,8 +13,15 @@ class CutlineError(Exception):
     """Something that the user can put right. The message is one line that names the cause."""
 
 
+class ArgumentTypeError(CutlineError, TypeError):
+    """A function was given a value of the wrong type."""
+
+
 class ImageError(CutlineError):
     """A picture can't be read."""
+
+    index: int | None = None
+    """From `caption_many`: the picture's place among those given, from 0."""
 
 
 class TooManyPixelsError(ImageError):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, Literal
 
+from cutline.arguments import checked
 from cutline.corpus.detection import files_read
 from cutline.corpus.examples import Corpus, Example
 from cutline.corpus.pictures import content_or_fault
@@ -32,6 +33,7 @@ class Evaluation(Scores):
         return super().to_dict() | {"split": self.split, "failures": list(self.failures)}
 
 
+@checked
 def evaluate(
     data: str | os.PathLike[str],
     model: Models = DEFAULT_MODEL,
@@ -45,7 +47,7 @@ def evaluate(
     fast: bool = False,
     device: Device = "auto",
     report: str | os.PathLike[str] | None = None,
-    compare: Sequence[str | os.PathLike[str]] = (),
+    compare: Models = (),
     scoring: ScoreOptions | None = None,
     reading: ReadOptions | None = None,
     on_event: Listener | None = None,

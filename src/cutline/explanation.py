@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from cutline.arguments import checked
 from cutline.errors import CutlineError
 from cutline.files import check_not_an_input
 from cutline.images import ImageInput, load_preview, name_of
@@ -40,6 +41,7 @@ class Explanation:
     words: tuple[ExplainedWord, ...]
 
 
+@checked
 def explain(
     image: ImageInput,
     model: str | os.PathLike[str] = DEFAULT_MODEL,

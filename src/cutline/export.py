@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from cutline.arguments import checked
 from cutline.corpus.reader import read_corpus
 from cutline.errors import CutlineError, ModelError, cause_of, explained, some_of
 from cutline.evaluation import Evaluation, evaluate
@@ -115,6 +116,7 @@ class ExportResult:
         return str(self.model)
 
 
+@checked
 def export_model(
     model: str | os.PathLike[str],
     out: str | os.PathLike[str],

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from cutline.arguments import checked
 from cutline.corpus.detection import files_read
 from cutline.corpus.examples import Corpus, Example
 from cutline.corpus.finder import picture_roots
@@ -26,6 +27,7 @@ from cutline.text.codes import CODES, kept_words, min_count_for, word_splitter
 from cutline.text.words import UNKNOWN
 
 
+@checked
 def inspect(
     data: str | os.PathLike[str],
     *,

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
+from cutline.arguments import checked
 from cutline.errors import CutlineError
 from cutline.limits import MAX_BEAM
 
@@ -20,6 +21,7 @@ MOST_PICTURES_A_REQUEST = 32
 HEADER_SECONDS, UPLOAD_SECONDS = 20, 120
 
 
+@checked
 @dataclass(frozen=True, kw_only=True)
 class SearchOptions:
     """What is None is taken from the model's recipe."""
@@ -67,6 +69,7 @@ class Speed:
             raise CutlineError(f"--precision int8 is for the CPU, not for {self.device}")
 
 
+@checked
 @dataclass(frozen=True, kw_only=True)
 class ScoreOptions:
     """Each is a flag of the same name."""
@@ -78,10 +81,11 @@ class ScoreOptions:
     """Seconds, for each run of a jar."""
     frequencies: CaptionSource | None = None
     """A larger set, all of whose images give CIDEr's document frequencies."""
-    training: Sequence[CaptionSource] = ()
+    training: CaptionSource | Sequence[CaptionSource] = ()
     """The model's training data, for the share of its captions that are novel."""
 
 
+@checked
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
     """What settles an ambiguous corpus. Each is a flag of the same name."""

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from cutline.arguments import checked
 from cutline.corpus.cells import marker_warning
 from cutline.corpus.columns import NoSuchColumnError
 from cutline.corpus.examples import Corpus, Example
@@ -29,6 +30,7 @@ _FEWEST_HELD_OUT = 3
 _SIDECAR_KINDS = ("txt", "caption", "xmp")
 
 
+@checked
 def score(
     predictions: PredictionSource,
     references: CaptionSource,

@@ -67,6 +67,12 @@ def test_on_windows_a_name_with_brackets_is_no_glob(caption, monkeypatch):
     assert named(caption("IMG[1].png")) == ["IMG[1].png"]
 
 
+def test_a_beam_that_is_widened_for_n_best_is_mentioned(caption):
+    assert "--n-best 4 widens the beam from 3 to 4" in caption("photos", "--n-best", 4).err
+    for flags in (["--n-best", 3], ["--n-best", 4, "--beam", 4], ["--n-best", 4, "--sample"]):
+        assert caption("photos/000.png", *flags).err == ""
+
+
 def test_each_broken_picture_gets_a_line_and_the_good_ones_their_captions(caption, photos):
     Path("photos/003x.jpg").write_bytes(b"")
     Path("photos/004x.jpg").symlink_to("gone.jpg")

@@ -78,7 +78,7 @@ class Draft:
                 raise CutlineError(f"{self.path}: changed since it was read, so it is left alone")
             if not os.access(self.path, os.W_OK):
                 raise CutlineError(f"{self.path}: is read-only")
-            write_whole(Path(os.path.realpath(self.path)), content)
+            write_whole(Path(os.path.realpath(self.path)), content, same_file=True)
         except OSError as error:
             raise CutlineError(f"{self.path}: {cause_of(error)}") from error
 

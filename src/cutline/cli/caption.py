@@ -104,8 +104,9 @@ def caption(
         output=output, prefix=prefix, existing=existing, refresh=refresh, xmp_name=xmp_name,
         ids=ids, encoding=encoding, shard=Shard.parse(shard), dry_run=dry_run,
     )  # fmt: skip
-    captioner = open_captioner(request.models, Speed(precision, fast, device), beam, search)
+    speed = Speed(precision, fast, device)
     with showing_progress(bar=not (request.gives_rows_back and sys.stdout.isatty())) as listener:
+        captioner = open_captioner(request.models, speed, beam, search, listener)
         job = Job(request, captioner, listener, lambda error: complain(str(error)))
         for text in job.run(_sources(paths)):
             print(text, end="", flush=True)

@@ -116,6 +116,7 @@ def evaluate(
     outputs = [it for it in (predictions, per_image, report) if it is not None]
     if len(set(map(os.path.realpath, outputs))) < len(outputs):
         raise CutlineError("--predictions, --per-image and --report need a file each")
+    saved_as = format_named_by(predictions, "coco") if predictions else "coco"
     for output in filter(None, (predictions, per_image)):
         check_output(output, inputs=chain(files_read([data], reading), scoring_inputs(scoring)))
     with showing_progress() as listener:
@@ -133,7 +134,7 @@ def evaluate(
             Row(image.file_name, caption.text, caption.score, image.image_id)
             for image, caption in zip(result.per_image, result.predictions, strict=True)
         )
-        write_output(predictions, ROW_FORMATS[format_named_by(predictions, "coco")].render(rows))
+        write_output(predictions, ROW_FORMATS[saved_as].render(rows))
     exit_if_any(result.failures, "the scores")
 
 

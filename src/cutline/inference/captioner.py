@@ -6,13 +6,16 @@ core always has work, and none waits for another in the middle of a layer.
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 
 from PIL import Image
 
+from cutline.arguments import checked
 from cutline.errors import CutlineError, ImageError, require_training_extra
+from cutline.events import Listener, Notice, ignore
 from cutline.images import ImageInput, as_it_is_now, is_open_file, name_of
 from cutline.inference.compact import CompactEngine
 from cutline.inference.engine import Caption, Engine, Explains, Source
@@ -34,6 +37,7 @@ _Locations = tuple[str | Path, ...]
 class Captioner:
     """A model, ready to caption. Make one with `Captioner.load`; threads may share it."""
 
+    @checked
     def __init__(
         self,
         model: Models = DEFAULT_MODEL,
@@ -63,12 +67,18 @@ class Captioner:
         """
         return cls(model, precision=precision, fast=fast, device=device)
 
+    @checked
     def caption(
         self, image: ImageInput, *, beam: int | None = None, search: SearchOptions | None = None
     ) -> Caption:
         """Caption a path, a file or its bytes, a PIL image, or an RGB array with channels last."""
-        return next(self.caption_many([image], beam=beam, search=search))
+        source = Source(as_it_is_now(image), name_of(image))
+        (result,) = self._settled(beam, search)._results([source])
+        if isinstance(result, ImageError):
+            raise result
+        return result
 
+    @checked
     def caption_many(
         self,
         images: Iterable[ImageInput],
@@ -80,11 +90,15 @@ class Captioner:
         """Caption pictures in order, lazily, a batch at a time.
 
         A picture that can't be read raises ImageError, after the captions of those before it. With
-        `on_error`, the error goes there instead, and the picture is skipped.
+        `on_error`, the error goes there instead, and the picture is skipped. Each caption and each
+        error has its picture's `index`.
         """
         if isinstance(images, str | bytes | os.PathLike | Image.Image) or is_open_file(images):
             raise CutlineError("caption_many takes several pictures; use caption for one")
-        sources = (Source(as_it_is_now(image), name_of(image)) for image in images)
+        sources = (
+            Source(as_it_is_now(image), name_of(image), name_of(image) or f"images[{index}]")
+            for index, image in enumerate(images)
+        )
         return _captions_among(self._settled(beam, search)._results(sources), on_error)
 
     def __reduce__(self) -> tuple[Callable[..., "Captioner"], tuple[object, ...]]:
@@ -129,10 +143,19 @@ class Captioner:
 
 
 def open_captioner(
-    model: Models, speed: Speed, beam: int | None = None, search: SearchOptions | None = None
+    model: Models,
+    speed: Speed,
+    beam: int | None = None,
+    search: SearchOptions | None = None,
+    listener: Listener = ignore,
 ) -> Captioner:
     """For a command. Model and options are checked now, and the networks are opened when needed."""
-    return Captioner._over(_engine_of(model, speed))._settled(beam, search)
+    captioner = Captioner._over(_engine_of(model, speed))._settled(beam, search)
+    own = captioner._engine.about.beam
+    if search and not search.sample and beam is None and own and (wide := search.n_best) > own:
+        widens = f"--n-best {wide} widens the beam from {own} to {wide}"
+        listener(Notice(f"{widens}, which may change the best caption"))
+    return captioner
 
 
 def open_for_scores(
@@ -161,15 +184,17 @@ def _engine_of(model: Models, speed: Speed) -> Engine:
 def _captions_among(
     results: Iterable[Caption | ImageError], on_error: Callable[[ImageError], None] | None
 ) -> Iterator[Caption]:
-    for result in results:
+    for index, result in enumerate(results):
         if isinstance(result, Caption):
-            yield result
-        elif on_error is None:
+            yield replace(result, index=index)
+            continue
+        result.index = index
+        if on_error is None:
             raise result
-        else:
-            on_error(result)
+        on_error(result)
 
 
+@checked
 def caption(
     image: ImageInput,
     model: Models = DEFAULT_MODEL,

@@ -4,7 +4,7 @@ The protocol asks for little: a score, a confidence and attention are things tha
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
 from cutline.errors import ImageError
@@ -26,6 +26,8 @@ class Caption:
     """The runners-up, or the further samples, where `n_best` asks for them."""
     confidence: float | None = 0.0
     """From 0 to 1: the share of its words, weighed by their rarity, that people would use too."""
+    index: int | None = field(default=None, compare=False)
+    """From `caption_many`: the picture's place among those given, from 0."""
 
     @property
     def sentence(self) -> str:
@@ -49,11 +51,14 @@ class About(NamedTuple):
     language: str = "en"
     seen: float = 1.0
     """The share of each side, about the centre, that the model looks at."""
+    beam: int | None = None
+    """The width that it searches with unless it is told another."""
 
     @classmethod
     def of(cls, models: Sequence[ModelFolder]) -> "About":
         name, manifest = " + ".join(model.name for model in models), models[0].manifest
-        return cls(name, manifest.recipe.text.language, manifest.encoder.preprocessing.seen)
+        recipe, seen = manifest.recipe, manifest.encoder.preprocessing.seen
+        return cls(name, recipe.text.language, seen, recipe.search.beam)
 
 
 class Pace(NamedTuple):

@@ -187,7 +187,7 @@ def scoring_inputs(options: ScoreOptions | None) -> Iterator[Path]:
 
 
 def _training_examples(
-    corpus: Corpus, sources: Sequence[CaptionSource], decoding: Decoding
+    corpus: Corpus, sources: CaptionSource | Sequence[CaptionSource], decoding: Decoding
 ) -> list[Example]:
     """The named sets' training splits (all of a set without splits), or else the corpus's own."""
     if not sources:

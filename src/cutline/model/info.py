@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from cutline.arguments import checked
 from cutline.errors import CutlineError, RecipeError
 from cutline.model.decoders import decoder_parameters
 from cutline.model.encoder_files import encoder_size
@@ -12,6 +13,7 @@ from cutline.recipe import load_recipe
 from cutline.text.codes import SIZED_BY_THE_CORPUS
 
 
+@checked
 def info(
     model: str | os.PathLike[str] | None = None,
     *,

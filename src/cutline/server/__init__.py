@@ -28,7 +28,7 @@ def serve(
     from cutline.server.app import build_app
     from cutline.server.connections import TimedProtocol
 
-    captioner = open_captioner(model, speed, beam, search)
+    captioner = open_captioner(model, speed, beam, search, listener)
     with _bound(settings) as listening:
         app = build_app(captioner, settings)
         config = uvicorn.Config(

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from cutline.arguments import checked
 from cutline.collection import Shard
 from cutline.errors import CutlineError, explained, missing_extra, require_training_extra
 from cutline.events import Listener, ignore
@@ -24,6 +25,7 @@ class StudyResult:
     failures: tuple[str, ...]
 
 
+@checked
 def run_study(
     file: str | os.PathLike[str],
     out: str | os.PathLike[str],

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from cutline.arguments import checked
 from cutline.corpus.detection import files_read
 from cutline.corpus.reader import read_corpus
 from cutline.errors import DataError, ModelError, explained, require_training_extra
@@ -31,6 +32,7 @@ class TrainResult:
         return str(self.model)
 
 
+@checked
 def train(
     data: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     out: str | os.PathLike[str],
