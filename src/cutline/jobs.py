@@ -11,6 +11,9 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import Literal
+
+import regex
 
 from cutline.collection import Collection, Shard
 from cutline.corpus.examples import Corpus, ImageId
@@ -25,7 +28,7 @@ from cutline.text.words import as_sentence
 from cutline.writers.journal import Journal, journal_at
 from cutline.writers.output import check_output, is_stream, relative_to, rows_in, write_output
 from cutline.writers.reruns import rerun
-from cutline.writers.rows import ROW_FORMATS, Row, csv_lines
+from cutline.writers.rows import ROW_FORMATS, Row, csv_lines, marked_lines
 from cutline.writers.sidecars import Existing, Sidecars, TextSidecars, replace_sidecar
 from cutline.writers.xmp import Naming, XmpSidecars
 
@@ -56,6 +59,11 @@ class Request:
     result_format: str
     output: Path | None
     prefix: str
+    suffix: str = ""
+    extension: str = ".txt"
+    withheld: Literal["omit", "empty"] = "omit"
+    marks_unsure: bool = False
+    """For a person at a terminal, in the text format."""
     existing: Existing
     refresh: bool
     xmp_name: Naming
@@ -76,6 +84,8 @@ class Tally:
     captioned: int = 0
     continued: int = 0
     """Captioned by an earlier run of this job."""
+    prefixed: int = 0
+    """Whose own captions were given the prefix or the suffix."""
     out_of_reach: int = 0
     """Captioned by an earlier run, and kept in the output though they can't be read now."""
     kept: int = 0
@@ -89,9 +99,8 @@ class Tally:
 
     @property
     def done(self) -> int:
-        return (
-            self.listed + self.captioned + self.continued + self.kept + self.sharing + self.unsure
-        )
+        not_done = ("out_of_reach", "other_files", "failed")
+        return sum(count for name, count in vars(self).items() if name not in not_done)
 
 
 class Job:
@@ -156,7 +165,9 @@ class Job:
 
     def _listing(self, pictures: Iterable[str]) -> Iterator[str]:
         sidecars = None if self._request.result_format in ROW_FORMATS else self._sidecars()
-        for path in self._wanting(pictures, sidecars) if sidecars else pictures:
+        for path in (
+            self._wanting(self._after_prefixing(pictures), sidecars) if sidecars else pictures
+        ):
             target = f"\t{printable(str(sidecars.path_for(Path(path))))}" if sidecars else ""
             yield f"{printable(path)}{target}\n"
             self.tally.listed += 1
@@ -175,6 +186,8 @@ class Job:
                 self._withheld.append(name)
                 cause = f"its confidence is {confidence:.3f}"
                 self._listener(Notice(f"{name}: left uncaptioned: {cause}"))
+                if self._request.withheld == "empty":
+                    yield Row(name, "", confidence=confidence)
                 continue
             self.tally.captioned += 1
             others = tuple((self._text(it), it.score) for it in caption.alternatives)
@@ -182,13 +195,22 @@ class Job:
             yield Row(name, text, caption.score, confidence=confidence, alternatives=others)
 
     def _text(self, caption: Caption) -> str:
-        text, prefix = caption.text, self._request.prefix
-        return as_sentence(text, prefix) if self._request.sentences else prefix + text
+        text, prefix, suffix = caption.text, self._request.prefix, self._request.suffix
+        if not self._request.sentences:
+            return prefix + text + suffix
+        if regex.match(r"\p{Terminal_Punctuation}", suffix):  # It takes the full stop's place.
+            return regex.sub(r"\p{Sentence_Terminal}$", "", as_sentence(text, prefix)) + suffix
+        return as_sentence(text, prefix) + suffix
 
     def _identity(self) -> dict[str, object]:
         """All that a row depends on. Options at their defaults stay out, as in older journals."""
         request = self._request
-        options = {"sentences": request.sentences, "min_confidence": request.min_confidence}
+        options = {
+            "sentences": request.sentences,
+            "min_confidence": request.min_confidence,
+            "suffix": request.suffix,
+            "empty_rows": request.withheld == "empty",
+        }
         asked = {name: value for name, value in options.items() if value}
         return {**self._captioner._engine.identity(), "prefix": request.prefix, **asked}
 
@@ -295,6 +317,8 @@ class Job:
             rows = (
                 row._replace(file_name=relative_to(output.parent, row.file_name)) for row in rows
             )
+        if self._request.marks_unsure:
+            return marked_lines(rows)
         if self._request.result_format == "csv":
             return csv_lines(rows, with_confidence=self._request.min_confidence is not None)
         return ROW_FORMATS[self._request.result_format].render(rows)
@@ -302,18 +326,21 @@ class Job:
     def _sidecars(self) -> Sidecars:
         request = self._request
         if request.result_format == "sidecar":
-            return TextSidecars(request.existing)
+            return TextSidecars(request.existing, request.extension)
         mark = self._captioner._engine.mark()
         return XmpSidecars(mark, request.xmp_name, request.refresh, request.existing == "overwrite")
 
     def _write_sidecars(self, pictures: Iterable[str]) -> None:
         request, sidecars = self._request, self._sidecars()
-        command = json.dumps([os.getcwd(), _SIDECAR_JOB.format_map(vars(request))]).encode()
+        job = _SIDECAR_JOB.format_map(vars(request))
+        job += "" if request.extension == ".txt" else request.extension  # Other files, other job.
+        command = json.dumps([os.getcwd(), job]).encode()
         name = f"{hashlib.sha256(command).hexdigest()[:24]}.jsonl"
         with (
             _folder_for_journals() as folder,
             journal_at(Path(folder, name), self._identity(), ", ".join(request.paths)) as journal,
         ):
+            pictures = self._after_prefixing(pictures, journal)
             writable = self._in_writable_folders(self._wanting(pictures, sidecars))
             for row in self._rows(self._unfinished(writable, journal)):
                 self._write_sidecar(row, sidecars, journal)
@@ -322,15 +349,41 @@ class Job:
         picture = Path(row.file_name)
         try:
             # A person may have written one in the meantime.
-            if sidecars.wants(picture) and (content := sidecars.with_caption(picture, row.text)):
+            if (
+                sidecars.wants(picture)
+                and (content := sidecars.with_caption(picture, row.text)) is not None
+            ):
                 replace_sidecar(sidecars.path_for(picture), content, journal.name)
         except (OSError, DataError) as error:
-            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
-                raise  # So would every other picture's.
-            self.tally.captioned -= 1
+            self.tally.captioned -= bool(row.text)
+            self.tally.unsure -= not row.text
             self._fail(_as_ours(error, picture))
         else:
             journal.note(row)
+
+    def _after_prefixing(
+        self, pictures: Iterable[str], journal: Journal | None = None
+    ) -> Iterator[str]:
+        """Do `--existing prefix`, and yield the other pictures. A dry run has no journal."""
+        request, sidecars = self._request, TextSidecars(extension=self._request.extension)
+        for path in pictures:
+            if request.existing != "prefix":
+                yield path
+                continue
+            try:
+                content = sidecars.with_prefix(
+                    picture := Path(path), request.prefix, request.suffix
+                )
+                if content and journal:
+                    replace_sidecar(sidecars.path_for(picture), content, journal.name)
+            except (OSError, DataError) as error:
+                self._fail(_as_ours(error, Path(path)))
+            else:
+                if not content:
+                    yield path
+                    continue
+                self.tally.prefixed += 1
+            self._advance()
 
     def _wanting(self, pictures: Iterable[str], sidecars: Sidecars) -> Iterator[str]:
         """The pictures to write sidecars for. Of two that share one, the first has it."""
@@ -394,6 +447,8 @@ def _has_more_lines(path: Path, chunks: Iterable[str]) -> bool:
 
 
 def _as_ours(error: OSError | DataError, picture: Path) -> CutlineError:
+    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+        raise error  # Every other picture would fail too.
     return error if isinstance(error, DataError) else DataError(explained(error, picture))
 
 

@@ -38,6 +38,7 @@ def caption(
         Option(metavar="FILE", help="Write here. A stopped job continues when run again."),
     ] = None,
     prefix: Annotated[str, Option(metavar="TEXT", help="Put before every caption.")] = "",
+    suffix: Annotated[str, Option(metavar="TEXT", help="Put after every caption.")] = "",
     sentences: Annotated[
         bool | None,
         Option(
@@ -51,10 +52,20 @@ def caption(
             help=f"Leave out pictures below this. Default: {LOW_CONFIDENCE} in sidecars, or 0.",
         ),
     ] = None,
+    withheld: Annotated[
+        Literal["omit", "empty"],
+        Option(help="empty gives pictures under --min-confidence an empty row or text sidecar."),
+    ] = "omit",
     existing: Annotated[
-        Literal["skip", "overwrite", "append"],
-        Option(help="What to do where there is text already. append is for .txt sidecars."),
+        Literal["skip", "overwrite", "append", "prefix"],
+        Option(
+            help="What to do where there is text already. For text sidecars, append adds a line, "
+            "and prefix gives that text the --prefix and --suffix, once."
+        ),
     ] = "skip",
+    extension: Annotated[
+        str | None, Option(metavar=".EXT", help="Of text sidecars. Default: .txt.")
+    ] = None,
     refresh: Annotated[
         bool, Option("--refresh", help="XMP: replace the text that cutline wrote, and no other.")
     ] = False,
@@ -79,11 +90,14 @@ def caption(
     from cutline.inference.captioner import open_captioner
     from cutline.jobs import Job, Request
     from cutline.writers.rows import format_named_by
+    from cutline.writers.sidecars import sidecar_extension
 
     chosen = result_format or (format_named_by(output, "text") if output else "text")
     for flag, given, formats in (
         ("--output", output, ("text", "jsonl", "csv", "coco")),
-        ("--existing append", existing == "append", ("sidecar",)),
+        (f"--existing {existing}", existing in ("append", "prefix"), ("sidecar",)),
+        ("--extension", extension is not None, ("sidecar",)),
+        ("--withheld empty", withheld == "empty", ("text", "jsonl", "csv", "coco", "sidecar")),
         ("--refresh", refresh, ("xmp",)),
         ("--xmp-name", xmp_name != "auto", ("xmp",)),
         ("--n-best", search.n_best > 1, ("text", "jsonl", "csv")),
@@ -92,17 +106,24 @@ def caption(
     ):
         if given and chosen not in formats:
             raise CutlineError(f"{flag} goes with --format {'|'.join(formats)}, not {chosen}")
-    if prefix and not prefix.isprintable():
-        raise CutlineError("--prefix must be one line of text")
+    for flag, text in (("--prefix", prefix), ("--suffix", suffix)):
+        if not text.isprintable():
+            raise CutlineError(f"{flag} must be one line of text")
+    if existing == "prefix" and not (prefix + suffix).strip():
+        raise CutlineError("--existing prefix needs a --prefix or a --suffix")
     if min_confidence is not None and not 0 <= min_confidence <= 1:
         raise CutlineError(f"--min-confidence must be from 0 to 1, not {min_confidence}")
     is_alt_text = chosen in ("sidecar", "xmp")
+    if withheld == "empty" and min_confidence is None and not is_alt_text:
+        raise CutlineError("--withheld empty goes with --min-confidence, or nothing is withheld")
     request = Request(
         sentences=is_alt_text if sentences is None else sentences,
         min_confidence=LOW_CONFIDENCE if min_confidence is None and is_alt_text else min_confidence,
         paths=paths, models=model or ["default"], beam=beam, search=search, result_format=chosen,
         output=output, prefix=prefix, existing=existing, refresh=refresh, xmp_name=xmp_name,
-        ids=ids, encoding=encoding, shard=Shard.parse(shard), dry_run=dry_run,
+        ids=ids, encoding=encoding, shard=Shard.parse(shard), dry_run=dry_run, suffix=suffix,
+        withheld=withheld, extension=sidecar_extension(".txt" if extension is None else extension),
+        marks_unsure=chosen == "text" and output is None and sys.stdout.isatty(),
     )  # fmt: skip
     speed = Speed(precision, fast, device)
     with showing_progress(bar=not (request.gives_rows_back and sys.stdout.isatty())) as listener:

@@ -38,9 +38,11 @@ def counted(number: int | None) -> str:
 def show_tally(tally: "Tally", request: "Request") -> None:
     """Not where the rows that were printed say it all."""
     least = request.min_confidence or 0
+    added = " and ".join(name for name in ("prefix", "suffix") if getattr(request, name))
     counts = {
         "would be captioned": tally.listed,
         "captioned": tally.captioned,
+        f"{'would be ' if request.dry_run else ''}given the {added}": tally.prefixed,
         "done by an earlier run": tally.continued,
         "kept from an earlier run, being out of reach": tally.out_of_reach,
         "left alone, having text already": tally.kept,

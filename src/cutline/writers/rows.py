@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from cutline.corpus.examples import ImageId
 from cutline.errors import CONTROL, CutlineError, printable
+from cutline.limits import LOW_CONFIDENCE
 from cutline.tables import guard_cell
 
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
@@ -54,6 +55,15 @@ def _text(rows: Iterable[Row]) -> Iterator[str]:
     for row in rows:
         for text, _ in row.captions():
             yield f"{printable(row.file_name)}\t{printable(text)}\n"
+
+
+def marked_lines(rows: Iterable[Row]) -> Iterator[str]:
+    """The text format for a person to read, which says where the model is guessing."""
+    for row in rows:
+        first, *others = _text([row])
+        if row.text and row.confidence is not None and row.confidence < LOW_CONFIDENCE:
+            first = f"{first[:-1]}  [unsure: confidence {row.confidence:.3f}]\n"
+        yield from (first, *others)
 
 
 def _rounded(score: float | None) -> float | None:

@@ -1,18 +1,22 @@
-"""Sidecars: what every kind must do, and the plain `.txt` kind."""
+"""Sidecars: what every kind must do, and the plain text kind."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Literal, Protocol
 
 from cutline.documents import encoding_of, numbered_lines
-from cutline.errors import DataError
+from cutline.errors import CutlineError, DataError
 from cutline.files import read_within, write_whole
 from cutline.folders import has_picture_suffix
 from cutline.limits import MAX_NOTE_BYTES
 from cutline.text.words import as_sentence
 
-Existing = Literal["skip", "overwrite", "append"]
+Existing = Literal["skip", "overwrite", "append", "prefix"]
+
+# A line, less the spaces around it and a mark of its encoding or of its file's end.
+_CAPTION = re.compile(r"[^\s\ufeff\x1a](?:[^\r\n]*[^\s\x1a])?", re.ASCII)
 
 
 class Sidecars(Protocol):
@@ -55,34 +59,87 @@ class TextSidecars:
     IF_SHARED: ClassVar[str] = "rename one of them"
 
     existing: Existing = "skip"
+    extension: str = ".txt"
 
     def path_for(self, picture: Path) -> Path:
         """The one that training would read, or else `a.txt`."""
-        whole = [picture.with_name(picture.name + suffix) for suffix in (".txt", ".TXT")]
-        names = [*whole, beside(picture, ".txt"), beside(picture, ".TXT")]
-        return next(filter(os.path.lexists, names), beside(picture, ".txt"))
+        suffixes = (self.extension, self.extension.upper())
+        whole = [picture.with_name(picture.name + suffix) for suffix in suffixes]
+        names = [*whole, *(beside(picture, suffix) for suffix in suffixes)]
+        return next(filter(os.path.lexists, names), beside(picture, self.extension))
 
     def wants(self, picture: Path) -> bool:
-        return self.existing != "skip" or not sidecar_content(self.path_for(picture)).strip()
+        return self.existing in ("overwrite", "append") or not self.has_text(picture)
+
+    def has_text(self, picture: Path) -> bool:
+        content = sidecar_content(self.path_for(picture))
+        return bool(content.strip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n"))  # Or any Unicode's mark.
 
     def with_caption(self, picture: Path, text: str) -> bytes | None:
+        """An empty caption makes an empty sidecar, and replaces nothing."""
         path = self.path_for(picture)
-        before = sidecar_content(path) if self.existing == "append" else b""
-        found = encoding_of(before)
-        encoding = found if found.startswith("utf") else "utf-8"
-        try:
-            held = before.decode(encoding)
-        except UnicodeDecodeError:
-            if encoding != "utf-8" or not text.isascii():
-                raise DataError(f"{path}: not UTF-8, so the caption can't be added to it") from None
-            # Whichever old encoding it is, this keeps its bytes, and ASCII fits in it.
-            held, encoding = before.decode("latin-1"), "latin-1"
+        if not text:
+            return None if os.path.lexists(path) else b""
+        if self.existing != "append":
+            if self.extension != ".txt":  # It may be a video's, or a RAW file's.
+                _text_in(path, adding="")
+            return f"{text}\n".encode()
+        held, encoding = _text_in(path, adding=text)
         if _bare(text) in (_bare(line) for _, line in numbered_lines(held)):
             return None  # Appended by an earlier run, as a sentence or not.
         ending = "\r\n" if "\r\n" in held else "\n"
         if held and not held.endswith("\n"):
             held += ending
         return (held + text + ending).encode(encoding)
+
+    def with_prefix(self, picture: Path, prefix: str, suffix: str) -> bytes | None:
+        """Its own captions, each with whichever of these it lacks. None if none lacks any."""
+        held, encoding = _text_in(self.path_for(picture), adding=prefix + suffix)
+
+        def amended(line: re.Match[str]) -> str:
+            before = "" if _starts_with(line[0], prefix) else prefix
+            after = "" if _starts_with(line[0][::-1], suffix[::-1]) else suffix
+            return before + line[0] + after
+
+        changed = _CAPTION.sub(amended, held)
+        return None if changed == held else changed.encode(encoding)
+
+
+def sidecar_extension(given: str) -> str:
+    extension = "." + given.removeprefix(".")
+    if not re.fullmatch(r"(\.[\w-]+)+", extension):
+        raise CutlineError(f"--extension: {given!r} is no extension, such as .caption")
+    if has_picture_suffix(f"a{extension}"):
+        raise CutlineError(f"--extension {given}: a picture's, and cutline never writes over one")
+    if extension.lower().endswith(".xmp"):
+        raise CutlineError(f"--extension {given}: for XMP sidecars, use --format xmp")
+    return extension
+
+
+def _text_in(path: Path, adding: str) -> tuple[str, str]:
+    """With an encoding that gives the same bytes back, and can hold what is to be added."""
+    content = sidecar_content(path)
+    found = encoding_of(content)
+    encoding = found if found.startswith("utf") else "utf-8"
+    try:
+        held = content.decode(encoding)
+    except UnicodeDecodeError:
+        if encoding != "utf-8" or not adding.isascii():
+            raise DataError(f"{path}: not UTF-8, so the text can't be added to it") from None
+        # Whichever old encoding it is, this keeps its bytes, and ASCII fits in it.
+        held, encoding = content.decode("latin-1"), "latin-1"
+    if "\0" in held:
+        raise DataError(f"{path}: not text, so it is left alone")
+    return held, encoding
+
+
+def _starts_with(caption: str, prefix: str) -> bool:
+    """`sks dog` and `sks` have the prefix `sks, ` already, but `skstuff` hasn't."""
+    word = prefix.rstrip(" ,;:，、").lstrip() or prefix.strip()
+    if not caption.startswith(word):
+        return False
+    goes_on = word[-1:].isalnum() and caption[len(word) :][:1].isalnum()
+    return not goes_on or word == prefix.lstrip()
 
 
 def _bare(line: str) -> str:
