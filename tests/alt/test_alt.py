@@ -85,6 +85,7 @@ def test_check_lists_them_by_line_and_loads_no_model(photos):
         ("a.html", '<img src=red.png aria-label=Red><img src=red.png :alt="x"><input src=red.png>'),
         ("a.html", "<!-- <img src=red.png> --><![odd <img src=red.png><p title='<img src=a>'>"),
         ("a.html", "<script>'<img src=red.png>'</script><textarea><img src=red.png></textarea>"),
+        ("a.html", "<!-- never closed > <img src=red.png>"),
         ("a.html", "<pre><code><img src=red.png></code></pre> ![](red.png)"),
         ("a.html", "<?php echo '<img src=red.png>'; ?>{# <img src=red.png> #}"),
         ("a.md", "```\n![](red.png)\n```\n\n    ![](red.png)\n\n`![](red.png)` `<img src=a>`"),
@@ -115,6 +116,7 @@ def test_decisions_code_and_comments_are_left_alone(alt, name, text):
         ("a.md", "!!! note\n\n    ![@](img/green%20one.png 'A title')"),
         ("a.md", "<center>![@](img/green%20one.png)</center>"),
         ("a.md", '<figure markdown="span">\n    ![@](img/green%20one.png)\n</figure>'),
+        ("a.md", "The <code> tag.\n\n![@](img/green%20one.png)"),
         ("a.md", "Text[^1]\n\n[^1]: ![@](img/green%20one.png)"),
         ("a.md", "`{{` ![@](img/green%20one.png) `}}`"),
         ("a.md", "[![@](img/green%20one.png) and text](b.html)"),
@@ -144,6 +146,7 @@ def test_a_picture_inside_the_page_is_captioned(alt):
         ("a.md", "![]({{ site.url }}/red.png)", "a template makes its address"),
         ("a.html", "<img src=red.png {{ attributes }}>", "a template makes some"),
         ("a.html", "<img src=a.svg>", "can't read SVG"),
+        ("a.md", "![](data:image/svg+xml,%3Csvg/%3E)", "can't read SVG"),
         ("a.html", "<img>", "no address"),
     ],
 )

@@ -29,13 +29,19 @@ _IN_MARKDOWN = re.compile(rf"(?P<tag>{_TAG})|!\[(?P<alt>[ \t]*)(?=\])", re.I | r
 _NUMBER = re.compile(r"-cutline(\d+)x")
 
 _FRONT_MATTER = re.compile(r"\A\ufeff?(---|\+\+\+)[ \t]*\r?\n.*?^\1[ \t]*\r?$", re.S | re.M)
-# Liquid, Jinja, Hugo and PHP. A backtick ends the search, since code may only speak of them.
+# Liquid, Hugo, Jinja and PHP. A backtick ends a search, since code may only speak of them; and so
+# does another opening, or a page of nothing else would take quadratic time.
 _TEMPLATE_CODE_OR_COMMENT = re.compile(
-    r"(?<!`)\{(?:%|\{[<%])-?\s*(highlight|comment)\b.*?(?:end|/)\1\s*-?(?:%\}|[>%]\}\})"
-    r"|\{#\s[^`]*?#\}",
-    re.S,
+    r"""(?<!`) (\{% | \{\{[<%]) -?\s* (highlight|comment)\b
+            (?: (?!\1-?\s*\2). )*?  (?:end|/)\2 \s*-? (?:%\} | [>%]\}\})
+      | \{\#\s (?: (?!\{\#)[^`] )*? \#\}""",
+    re.S | re.X,
 )
-_TEMPLATE = re.compile(r"\{\{[^`{}\n]*\}\}|\{%[^`{}\n]*%\}|<\?(?:php|=)[^`]*?\?>|<%[^`\n]*?%>")
+_TEMPLATE = re.compile(
+    r"""\{\{ [^`{}\n]* \}\}  |  \{% [^`{}\n]* %\}
+      | <\?(?:php|=) (?: (?!<\?)[^`] )*? \?>  |  <% (?: (?!<%)[^`\n] )*? %>""",
+    re.X,
+)
 # In CommonMark these begin a block of plain HTML, but MkDocs and Jekyll go on reading Markdown.
 _HOLDS_MARKDOWN = re.compile(
     r"<center>|<(?:div|figure|details|section|aside|p)\b[^<>]*\smarkdown(?!=.?0)[^<>]*>", re.I
@@ -143,6 +149,7 @@ def _rendered(markdown: str) -> str:
 @cache
 def _markdown() -> MarkdownIt:
     parser = MarkdownIt("commonmark", {"maxNesting": 100}).enable("table")
+    parser.validateLink = lambda url: True  # type: ignore[method-assign]  # Nobody sees this HTML.
     return parser.use(admon_plugin).use(deflist_plugin).use(footnote_plugin)
 
 
@@ -194,6 +201,8 @@ class _Pictures(HTMLParser):
         elif tag in self._open_code:
             while self._open_code.pop() != tag:
                 pass
+        elif tag in ("p", "li", "td") and "pre" not in self._open_code:
+            self._open_code = []  # A stray `<code>` in a sentence mustn't hide the rest.
 
     def handle_data(self, data: str) -> None:
         if self._control and data.strip():
@@ -204,7 +213,7 @@ class _Pictures(HTMLParser):
         return self.parse_bogus_comment(i)
 
     def close(self) -> None:
-        super().close()
+        """A tag or comment that is still open is dropped, as in a browser."""
         self._close_control()
 
     def _take_image(self, tag: str, given: dict[str, str]) -> Gap | None:
