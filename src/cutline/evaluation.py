@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, Literal
 
@@ -11,7 +11,7 @@ from cutline.corpus.detection import files_read
 from cutline.corpus.examples import Corpus, Example
 from cutline.corpus.pictures import content_or_fault
 from cutline.corpus.reader import read_corpus
-from cutline.errors import CutlineError, DataError, some_of
+from cutline.errors import CutlineError, DataError
 from cutline.events import Listener, Notice, Progress, ignore
 from cutline.inference.captioner import Captioner, open_for_scores
 from cutline.inference.engine import Caption, Source
@@ -96,10 +96,8 @@ def evaluate(
         said.append(captions)
     if page:
         names = [captioner._engine.about.name for captioner in captioners]
-        if failures:
-            notes.append(f"left out of the scores ({len(failures):,}): {some_of(failures, 20)}")
-        shown = [replace(scored[0], warnings=(*notes, *scored[0].warnings)), *scored[1:]]
-        write_evaluation_report(page, f"{corpus.name}, {split}", examples, names, shown)
+        title = f"{corpus.name}, {split}"
+        write_evaluation_report(page, title, examples, names, scored, notes, failures)
     return Evaluation(
         **vars(scored[0]), split=split, failures=tuple(failures), predictions=tuple(said[0])
     )

@@ -236,9 +236,10 @@ def test_a_linked_page_stays_a_link_and_keeps_its_mode(alt):
     put(Path("real.md"), "![](red.png)")
     os.chmod("real.md", 0o640)
     os.symlink("real.md", "link.md")
+    os.link("real.md", "twin.txt")
     assert alt("*.md", "--write").status == 0
     assert (os.readlink("link.md"), os.stat("real.md").st_mode & 0o777) == ("real.md", 0o640)
-    assert Path("real.md").read_text() == f"![{RED}](red.png)"
+    assert Path("real.md").read_text() == Path("twin.txt").read_text() == f"![{RED}](red.png)"
 
 
 def test_a_page_that_changes_while_the_model_works_is_left_alone(alt, monkeypatch):

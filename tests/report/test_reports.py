@@ -86,7 +86,7 @@ def test_an_evaluation_report_shows_models_side_by_side(run, browser, model, hos
         assert all(it in differing.inner_text() for it in ("a red", "a pink", "<b>other", HOSTILE))
         assert differing.locator("dt").last.inner_text() == "Reference"
         warnings = page.locator("#warnings + ul").inner_text()
-        assert "left out of the scores (1)" in warnings
+        assert "left out of the scores: 1" in warnings
         assert "<script>gone.png" in warnings
 
 

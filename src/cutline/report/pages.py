@@ -109,6 +109,8 @@ def write_evaluation_report(
     examples: Sequence[Example],
     names: Sequence[str],
     scored: Sequence[Scores],
+    notes: Sequence[str],
+    failures: Sequence[str],
 ) -> None:
     """The first model is the one evaluated, and the others' baseline."""
     ciders = [[image.scores["cider"] for image in it.per_image] for it in scored]
@@ -130,7 +132,7 @@ def write_evaluation_report(
     write_page(
         path, "evaluation", title=f"{names[0]} on {data}", examples=examples, sections=sections,
         models=list(zip(names, scored, strict=True)),
-        warnings=scored[0].warnings,
+        warnings=[*notes, *scored[0].warnings], failures=failures,
         frequencies=[(word, *(own.get(word, 0) for own in shares)) for word in words[:_WORDS]],
         unsaid=[word for word in shares[0] if word not in shares[1]][:_WORDS],
     )  # fmt: skip
