@@ -171,13 +171,14 @@ def test_a_malformed_row_is_placed_and_the_rest_is_kept(tmp_path, name, text, li
         ("a.json", '{"images": [\n{"id": 1},', "a.json:2: not valid JSON"),
         ("a.json", '{"images": ' + "[" * 100_000, "not usable JSON"),
         ("a.json", '{"images": []}', "no list of annotations"),
+        ("a.json", '// a comment\n{"a": 1}', "a.json:1: not valid JSON"),
         ("a.csv", "", "the file is empty"),
         ("a.csv", "image,caption\n", "holds no captions"),
         ("a.parquet", "PAR1 cut short", "can't be read as Parquet"),
         ("a.tar", "no tar", "damaged"),
         ("a.docx", "PK", "--layout"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_an_unreadable_file_gets_one_line(run, tmp_path, name, content, said):
     assert run("inspect", put(tmp_path / name, content)).refused(name, said)

@@ -158,6 +158,14 @@ def test_where_no_column_fits_or_two_do_the_flag_is_asked_for(tmp_path, text, co
     assert captions(path, caption_column=column) == {"a.png": (caption,)}
 
 
+def test_numbers_by_picture_are_no_captions(run, folder):
+    assert run("inspect", put(folder / "a.json", '{"dog.png": 0, "bus.png": 1}')).refused(
+        "--layout"
+    )
+    put(folder / "a.tsv", lines(lambda stem, text: f"{stem}.png\t{text}"))
+    assert held(folder) == EXPECTED
+
+
 def test_a_column_that_is_passed_over_is_named(tmp_path):
     path = put(tmp_path / "a.csv", "image,description,caption\na.png,a long one,a dog")
     corpus = read_corpus(path, pictures=False)

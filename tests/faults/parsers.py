@@ -78,6 +78,7 @@ def read_whole(data):
         b'Title\r\n\r\nimage;caption;split\r\na.jpg;"a ""dog""\nruns";train\r\nb.jpg;\'=x;val\r\n',
         b"image_name| comment_number| comment\na.jpg| 0| a dog\na.jpg| 1   a cat\n",
         b"file_name,captions,image_id\na.jpg,\"['a dog', 'it\\\\'s']\",7\n",
+        b"a.jpg: a dog, wet\nb.jpg a cat\n",
         "a.jpg\tein Hund läuft\nval/b.png\t犬\n".encode("utf-16"),
     ]
 )
@@ -92,6 +93,12 @@ def tables(content, folder):
         '"caption": "a dog", "is_rejected": false}]}',
         '{"images": [{"filename": "a.jpg", "filepath": "x", "split": "val", "cocoid": 3, '
         '"sentences": [{"raw": "a dog"}, {"tokens": ["a"]}]}]}',
+        '{"x": 1, "data": [{"images": ["a.jpg"], "messages": [{"role": "assistant", '
+        '"content": [{"text": "a dog"}]}]}]}',
+        '[{"data": {"image": "/data/upload/1/0a1b2c3d-a.jpg"}, "annotations": [{"result": '
+        '[{"from_name": "caption", "value": {"text": ["a dog"]}}]}]}]',
+        '{"a": {"caption": ["a", "dog"], "split": "val"}, "b": {"caption": "[{\'raw\': \'a\'}]"}}',
+        '{"image": {"0": "a.jpg"}, "caption": {"0": "a dog"}}',
         '{"user": {"post": {"caption": "a dog \\ud83d\\udc15"}}}',
         '{"a.jpg": ["a dog", {"raw": "\\u72ac"}], "42": "a cat"}',
         '[{"image": "a.jpg", "caption": ["a dog"], "split": "train", "image_id": 3}]',

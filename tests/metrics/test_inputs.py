@@ -186,6 +186,8 @@ def with_truth(image, text):
             for it in ("generated_caption", "Pred", "output")
         ),
         *(table(f"img_path\t{it}\tcaption", with_truth) for it in ("ground_truth", "prompt")),
+        table("Bild\tText", lambda it, text: f"p{it}.jpg\t{text}"),
+        table("photo_id\tprediction", lambda it, text: f"{it}\t{text}"),
         table("image_name\tblip", lambda it, text: f"p{it}.jpg\t{text}"),
         table("image\tmodel\ttext", lambda it, text: f"p{it}.jpg\tBLIP base\t{text}"),
         table("image\tcaption", lambda it, text: f"p{it}.jpg\t{[text]}"),
@@ -196,7 +198,7 @@ def with_truth(image, text):
         json.dumps({it: {"caption": text} for it, text in PREDICTIONS.items()}),
         json.dumps({"model": "x", "results": json.loads(results(PREDICTIONS.items()))}),
     ],
-    ids=range(16),
+    ids=range(18),
 )
 def test_the_prediction_is_found_among_other_columns_and_inside_structure(score, text):
     ran = score(text, "--json", name="ours")
@@ -218,6 +220,7 @@ def test_two_columns_that_could_be_the_prediction_are_asked_about(score, first, 
 def test_a_row_without_its_prediction_is_not_scored_by_its_truth(score):
     rows = [{"image_id": 42, "caption": "x", "prediction": "y"}, {"image_id": 43, "caption": "x"}]
     assert score(json.dumps(rows), "--overlap").refused("entry 2: has no 'prediction'")
+    assert score("id,caption,prediction\n42,x", "--overlap", name="a.csv").refused("a.csv:2")
 
 
 def test_a_models_markers_are_scored_as_the_toolkit_does_with_a_warning(score):

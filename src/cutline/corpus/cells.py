@@ -30,6 +30,8 @@ _ENDS = (
     "<|im_end|>",
 )
 _ONLY_IN_SENTENCES = frozenset(("a", "an", "the", "of", "on", "in", "is", ".", *_STARTS, *_ENDS))
+_STARTS_AS_SPELLED = (*_STARTS, *map(str.upper, _STARTS))
+_ENDS_AS_SPELLED = (*_ENDS, *map(str.upper, _ENDS))
 _FEWEST_TOKENS = 4
 
 
@@ -37,8 +39,15 @@ class JoinedTokens(str):
     """A caption that was stored as a list of its words."""
 
 
+def is_sentence(value: object) -> bool:
+    """Words that `texts_in` would give back as they are: nearly every caption, so it is quick."""
+    return isinstance(value, str) and value[:1].isalnum() and " " in value
+
+
 def texts_in(value: object) -> list[str]:
     """Raises ValueError for what is neither text nor a known way to hold some."""
+    if isinstance(value, list) and all(map(is_sentence, value)):
+        return list(value)
     try:
         return _texts_in(value)
     except RecursionError:
@@ -115,8 +124,7 @@ def marker_warning(origin: object, captions: list[str]) -> list[str]:
     marked = [
         text
         for text in captions
-        if text[:20].lstrip().lower().startswith(_STARTS)
-        or text[-20:].rstrip().lower().endswith(_ENDS)
+        if text.startswith(_STARTS_AS_SPELLED) or text.rstrip().endswith(_ENDS_AS_SPELLED)
     ]
     if not marked:
         return []

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cutline.corpus.cells import parsed, reads_as_words, texts_in
+from cutline.corpus.cells import is_sentence, parsed, reads_as_words, texts_in
 from cutline.corpus.examples import Entry, Problem, Reading, malformed
 from cutline.corpus.names import canonical
 from cutline.errors import DataError, some_of
@@ -132,6 +132,8 @@ def picture_in(value: object) -> object:
 
 def captions_in(record: Record, columns: Sequence[str]) -> tuple[list[str], str | None]:
     """The captions, or else why they can't be read."""
+    if len(columns) == 1 and is_sentence(value := record.get(columns[0])):
+        return [str(value)], None
     if not any(column in record for column in columns):
         return [], f"has no {columns[0].strip()!r}"
     try:
@@ -182,7 +184,10 @@ def prediction_columns(
 ) -> tuple[str, str] | None:
     """The image's column and the prediction's. Such files often hold the truth too."""
     images = _called("image_id", names) or _image_candidates(names, ReadOptions())
-    if not (images := images or _naming_pictures(names, samples)):
+    images = images or _naming_pictures(names, samples)
+    if not images and len(names) == 2 and names_captions(names):
+        images = [name for name in names if not names_captions([name])]
+    if not images:
         return None
     others = [name for name in names if name != images[0]]
     if chosen is not None:

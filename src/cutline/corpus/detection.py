@@ -8,7 +8,7 @@ from pathlib import Path
 from cutline.corpus.layouts import LAYOUTS
 from cutline.corpus.layouts.sidecar import SUFFIXES, lone_sidecars, pair_sidecars
 from cutline.corpus.splits import is_split_list, split_in_name, split_of_folders
-from cutline.documents import read_head
+from cutline.documents import Decoding, read_head, read_json
 from cutline.errors import DataError, some_of
 from cutline.folders import walk
 from cutline.options import ReadOptions
@@ -32,6 +32,8 @@ def detect(data: Path, options: ReadOptions) -> tuple[str, list[Path]]:
         raise DataError(f"{data}: save this spreadsheet as .xlsx or .csv, which cutline reads")
     if not read_head(data).strip():
         raise DataError(f"{data}: the file is empty")
+    if data.suffix.lower() == ".json":  # If it isn't JSON, this says where.
+        read_json(data, Decoding(options.encoding), reduce=lambda record: None)
     raise DataError(
         f"{data}: not a caption file that cutline recognises; if it is one, give --layout "
         f"({', '.join(LAYOUTS)})"

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -139,19 +138,19 @@ class PictureFinder:
         if all(it.is_exact for it in found.values()):
             return set()
         # Where a folder's pictures are in place, one that isn't there is missing, and not moved.
-        folder_of = {
-            at: (self._wanted[at].caption_file, self._wanted[at].folder, folder_parts(it.spelling))
-            for at, it in found.items()
-        }
-        lead: Counter[object] = Counter()
+        by_folder: dict[object, list[int]] = {}
         for at, it in found.items():
-            lead[folder_of[at]] += 1 if it.is_exact or self._is_respelled(at, it) else -1
-        doubtful = {
-            at
-            for at, it in found.items()
-            if lead[folder_of[at]] >= 0 and not (it.is_exact or self._is_respelled(at, it))
-        }
+            wanted = self._wanted[at]
+            key = (wanted.caption_file, wanted.folder, folder_parts(it.spelling))
+            by_folder.setdefault(key, []).append(at)
         pairs = {at: (it.spelling, os.path.abspath(it.path)) for at, it in found.items()}
+        doubtful: set[int] = set()
+        for together in by_folder.values():
+            wanted, name = self._wanted[together[0]], found[together[0]].spelling
+            said = os.path.abspath(os.path.join(self._own_root(wanted), wanted.folder, name))
+            elsewhere = [at for at in together if folder_parts(pairs[at][1]) != folder_parts(said)]
+            if 2 * len(elsewhere) <= len(together):
+                doubtful.update(elsewhere)
         hinted = {
             at: (os.path.join(self._wanted[at].folder, name), path)
             for at, (name, path) in pairs.items()
@@ -160,17 +159,12 @@ class PictureFinder:
         doubtful |= misplaced(pairs) | outclaimed(pairs | hinted)
         return {at for at in doubtful if not found[at].is_exact}
 
-    def _is_respelled(self, at: int, found: _Found) -> bool:
-        """In the right folder, under another letter case, Unicode form or suffix."""
-        wanted = self._wanted[at]
-        said = os.path.join(self._own_root(wanted), wanted.folder, found.spelling)
-        return folder_parts(os.path.abspath(said)) == folder_parts(os.path.abspath(found.path))
-
     def _warn_of_moves(self, found: list[_Found]) -> None:
         moved = [
             it
             for it in found
             if not (it.is_exact or self._options.images)
+            and folder_parts(it.spelling)
             and shared_folders(os.path.abspath(it.path).casefold(), it.spelling.casefold()) < 0
         ]
         if moved:

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from urllib.parse import unquote
 
 from cutline.corpus.examples import Example, ImageId
@@ -49,7 +49,12 @@ def shared_folders(one: str, other: str) -> int:
 
 def folder_parts(name: str) -> tuple[str, ...]:
     """A name's folders, in a form to compare."""
-    parts = canonical(name).casefold().split("/")[:-1]
+    return _parts_of(name[: max(0, name.rfind("/"), name.rfind("\\"))])
+
+
+@lru_cache(maxsize=1024)
+def _parts_of(folder: str) -> tuple[str, ...]:
+    parts = canonical(folder).casefold().split("/")
     return tuple(part for part in parts if part not in ("", ".", ".."))
 
 

@@ -69,7 +69,8 @@ def origin_of(source: PredictionSource) -> str:
 def _from_file(path: Path, decoding: Decoding, column: str | None) -> Iterator[Prediction]:
     def is_a_header(cells: list[str]) -> bool:
         has_a_name = any(has_picture_suffix(cell.strip()) for cell in cells)
-        return any(map(is_picture_word, cells)) and not has_a_name and not _is_prose(cells)
+        has_a_heading = any(map(is_picture_word, cells)) or names_captions(cells)
+        return has_a_heading and not has_a_name and not any(map(_is_prose, cells))
 
     text = workbook_as_text(path, is_a_header) if is_workbook(path) else read_text(path, decoding)
     is_json = re.match(r'\s*(\[\s*([{\]]|$)|\{\s*["}])', text) or path.suffix.lower() == ".json"
@@ -84,11 +85,9 @@ def _from_file(path: Path, decoding: Decoding, column: str | None) -> Iterator[P
         yield from _from_lines(text, path)
 
 
-def _is_prose(cells: list[str]) -> bool:
+def _is_prose(cell: str) -> bool:
     """A caption may have "photo" between two commas."""
-    return not names_captions(cells) and any(
-        len(cell.split()) > 2 or "\t" in cell for cell in cells
-    )
+    return len(cell.split()) > 4 or "\t" in cell.strip()
 
 
 def _json_lines(text: str, path: Path) -> Iterator[tuple[str, object]]:
@@ -110,7 +109,7 @@ def _rows_of(table: Table, path: Path) -> Iterator[tuple[str, object]]:
             continue
         if any(cell.strip() for cell in cells[len(names) :]):
             raise DataError(f"{path}:{number}: more cells than the header has; quote the caption")
-        values = chain((unguard_cell(cell.strip()) for cell in cells), repeat(""))
+        values = chain((unguard_cell(cell.strip()) for cell in cells), repeat(None))
         yield f"{path}:{number}", dict(zip(names, values, strict=False))
 
 
@@ -126,7 +125,9 @@ def _from_lines(text: str, path: Path) -> Iterator[Prediction]:
                 f"{path}:{number}: not predictions; expected COCO results, JSON lines or CSV with "
                 "file_name and text, or a name and one caption on each line"
             )
-        yield checked_prediction(cells[0], table.delimiter.join(cells[1:]), f"{path}:{number}")
+        yield checked_prediction(
+            cells[0], table.delimiter.join(cells[1:]).strip(), f"{path}:{number}"
+        )
 
 
 def _from_object(stored: object, origin: str, column: str | None) -> Iterator[Prediction]:

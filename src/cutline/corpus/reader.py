@@ -176,7 +176,7 @@ def _gather(
                 entry = entry._replace(captions=kept, fault=too_long[0])
             if entry.fault:
                 problems.append(malformed(file, entry.line, entry.fault))
-            if any(isinstance(text, JoinedTokens) for text in entry.captions):
+            if JoinedTokens in map(type, entry.captions):
                 options.warn(f"{data}: a list of single words is read as the words of one caption")
             split = (split_called(entry.split) or UNASSIGNED) if entry.split else file_split
             if split == UNASSIGNED != entry.split:

@@ -66,6 +66,8 @@ class SplitLists:
                     self._add(canonical(line.strip()), split, f"{path}:{number}")
 
     def splits_of(self, names: Sequence[str]) -> list[str | None]:
+        if not self._by_stem:
+            return [None] * len(names)
         matches = {}
         for at, name in enumerate(names):
             alike = {it: shared_folders(it, name) for it in self._by_stem.get(stem_of(name), ())}

@@ -147,7 +147,9 @@ RECORDS = Layout(_is_records, _read_records, may_be=_may_be_records)
 
 def _is_mapping(path: Path, head: str, options: ReadOptions) -> bool:
     first = _FIRST_KEY.match(head)
-    return first is not None and (first[1].isdecimal() or has_picture_suffix(first[1]))
+    if first is None or isinstance(_value_after(first, head), int | float):  # Classes or licences.
+        return False
+    return first[1].isdecimal() or has_picture_suffix(first[1])
 
 
 def _may_be_mapping(path: Path, head: str, options: ReadOptions) -> bool:
@@ -156,7 +158,8 @@ def _may_be_mapping(path: Path, head: str, options: ReadOptions) -> bool:
         return False
     value = _value_after(_FIRST_KEY.match(head), head)
     if isinstance(value, dict):
-        return names_captions(list(value)) or options.caption_column in value or "tags" in value
+        is_uncaptioned = not value or "tags" in value
+        return names_captions(list(value)) or options.caption_column in value or is_uncaptioned
     first = value[0] if isinstance(value, list) and value else value
     return isinstance(first, str) and (" " in first or not first.isascii())
 
