@@ -57,8 +57,8 @@ def explain(
     if path and (suffix := path.suffix.lower()) not in (".png", ".html", ".htm"):
         raise CutlineError(f"{path}: --output ends in .png or .html")
     if path:
-        check_not_an_input(path, [name_of(image), font])
         check_picture_output(path) if suffix == ".png" else checked_page(path)
+        check_not_an_input(path, [name_of(image), font])
     captioner = open_captioner(model, Speed(), beam, search)
     explanation = _explained(image, captioner)
     if path is None:
