@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from cutline.machine import Workers, usable_cores
+from cutline.machine import Workers, reading_threads, usable_cores
 
 V1 = "5:memory:/a\n3:cpu,cpuacct:/docker/abc\n"
 
@@ -33,6 +33,17 @@ def test_cores_are_the_least_of_mask_quota_and_share(
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert usable_cores(tmp_path) == cores
+
+
+@pytest.mark.parametrize(("processes", "variable", "threads"), [(4, 1, 16), (4, 3, 3), (1, 1, 1)])
+def test_under_torchrun_each_process_reads_on_its_share_of_the_cores(
+    monkeypatch, processes, variable, threads
+):
+    monkeypatch.setattr("cutline.machine._allowed_cores", lambda root: 64)
+    own = {"RANK": 0, "WORLD_SIZE": processes, "LOCAL_WORLD_SIZE": processes}
+    for name, value in (own | {"OMP_NUM_THREADS": variable}).items():
+        monkeypatch.setenv(name, str(value))
+    assert reading_threads() == threads
 
 
 def test_workers_keep_the_order_and_read_only_a_little_ahead():

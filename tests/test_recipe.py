@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 import cutline
-from cutline.recipe import Recipe, built_in_recipes
+from cutline.recipe import Recipe, built_in_recipes, load_recipe
+from cutline.study.design import read_study
 
 
 @pytest.mark.parametrize("name", built_in_recipes())
@@ -62,7 +63,7 @@ def test_a_bad_setting_gets_one_line_before_anything_is_read(run, tmp_path, sett
         ("[train\n", "line 1"),
         ('extends = "mine.toml"', "extends itself"),
         ('extends = "other.toml"', "other.toml: no such recipe"),
-        ("format = 2", "upgrade cutline"),
+        ("format = 3", "upgrade cutline"),
     ],
 )
 def test_a_bad_file_is_named(run, tmp_path, text, said):
@@ -75,6 +76,27 @@ def test_a_recipe_extends_a_name_or_a_file_beside_it(tmp_path):
     (tmp_path / "b.toml").write_text('extends = "a.toml"\n[train]\nepochs = 2')
     expected = cutline.info(recipe="comic-128", settings={"train.seed": 4, "train.epochs": 2})
     assert cutline.info(recipe=tmp_path / "b.toml") == expected
+
+
+@pytest.mark.parametrize(
+    ("first_line", "meant"),
+    [("", "default-v1"), ("format = 1", "default-v1"), ("format = 2", "default")],
+)
+def test_a_stored_file_gets_the_default_that_it_was_written_for(tmp_path, first_line, meant):
+    (path := tmp_path / "a.toml").write_text(f'{first_line}\nextends = "default"')
+    assert cutline.info(recipe=path) == cutline.info(recipe=meant)
+    path.write_text(f'{first_line}\n[data]\nshapes = "shapes"')
+    (trial,) = read_study(path, {}, {}).trials
+    assert trial.recipe == load_recipe(meant)
+
+
+@pytest.mark.parametrize("setting", ["lowercase = true", 'code = "character"', "exact = false"])
+def test_to_ask_for_the_papers_text_is_to_give_up_exact_text(tmp_path, setting):
+    (path := tmp_path / "a.toml").write_text(f'format = 2\nextends = "default"\n[text]\n{setting}')
+    key, value = setting.replace('"', "").split(" = ")
+    by_flag = cutline.info(recipe="default", words=99, settings={f"text.{key}": value})
+    assert cutline.info(recipe=path, words=99) == by_flag
+    assert (by_flag["recipe"]["text.exact"], by_flag["recipe"]["text.lowercase"]) == (False, True)
 
 
 def test_an_unknown_recipe_lists_the_known(run):

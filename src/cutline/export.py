@@ -33,6 +33,7 @@ from cutline.model.manifest import MANIFEST_FILE, ExportRecord, Manifest
 from cutline.model.seal import sealed
 from cutline.options import ReadOptions
 from cutline.scoring import score
+from cutline.search.rules import MOST_SYMBOLS_A_WORD
 from cutline.text.vocabulary import Vocabulary
 from cutline.text.words import UNKNOWN, can_begin, spacing_of
 from cutline.web.site import write_site
@@ -40,7 +41,8 @@ from cutline.web.site import write_site
 _Path = str | os.PathLike[str]
 
 CLIENT_FILE = "client.json"
-CLIENT_FORMAT = 1
+CLIENT_FORMAT = 2
+_CLIENT_FORMAT_WITHOUT_EXACT_TEXT = 1
 
 MOBILE_FILE = "mobile.txt"
 
@@ -202,20 +204,25 @@ def _size_of(model: ModelFolder) -> int:
 
 def client_settings(manifest: Manifest, vocabulary: Vocabulary, size: int) -> str:
     recipe, words = manifest.recipe, vocabulary.codes
-    settings = {
-        "format": CLIENT_FORMAT,
+    settings: dict[str, object] = {
+        "format": CLIENT_FORMAT if vocabulary.exact else _CLIENT_FORMAT_WITHOUT_EXACT_TEXT,
         "size": size,
         "seen": manifest.encoder.preprocessing.seen,
         "language": recipe.text.language,
         "max_words": recipe.text.max_words,
-        **recipe.search.model_dump(include={"beam", "length_penalty", "no_repeat"}),
-        "never": [UNKNOWN],
-        "never_first": [word for word in words if not can_begin(word)],
-        **{
-            kind: [word for word in words if spacing_of(word) == kind]
-            for kind in ("unspaced", "suffix", "emoji")
-        },
+        **recipe.search.model_dump(include={"beam", "length_penalty", "no_repeat", "whole_words"}),
     }
+    if vocabulary.exact:
+        moves = [tuple(vocabulary.moves_of(token).items()) for token in words]
+        kinds = {own: kind for kind, own in enumerate(dict.fromkeys(moves))}
+        settings["max_symbols"] = MOST_SYMBOLS_A_WORD * recipe.text.max_words
+        settings["moves"] = list(map(dict, kinds))
+        settings["kinds"] = [kinds[own] for own in moves]
+    else:
+        settings["never"] = [UNKNOWN]
+        settings["never_first"] = [word for word in words if not can_begin(word)]
+        for kind in ("unspaced", "suffix", "emoji"):
+            settings[kind] = [word for word in words if spacing_of(word) == kind]
     return json.dumps(settings, ensure_ascii=False) + "\n"
 
 

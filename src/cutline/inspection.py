@@ -1,6 +1,8 @@
 """`inspect`: what a corpus holds, what is wrong with it, and what each code would cost on it."""
 
+import heapq
 import os
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import chain
@@ -21,10 +23,13 @@ from cutline.folders import has_picture_suffix, is_mask, walk
 from cutline.model.decoders import decoder_parameters
 from cutline.model.encoder_files import encoder_size
 from cutline.options import ReadOptions
-from cutline.recipe import Recipe, load_recipe
+from cutline.recipe import Recipe, TextSettings, load_recipe
 from cutline.report.pages import checked_page, write_corpus_report
-from cutline.text.codes import CODES, kept_words, min_count_for, word_splitter
-from cutline.text.words import UNKNOWN
+from cutline.text.codes import CODES, kept_tokens, min_count_for, new_vocabulary, word_splitter
+from cutline.text.exact import join_exactly
+from cutline.text.words import UNKNOWN, join_words, split_words
+
+_CHANGES_SHOWN = 3
 
 
 @checked
@@ -43,15 +48,22 @@ def inspect(
     whole = read_corpus(data, reading)
     corpus, _ = check_pictures(whole, on_event or ignore)
     splits = {name: corpus.split(name) for name in corpus.split_sizes()}
-    tallies = {name: _Tally(examples, chosen) for name, examples in splits.items()}
-    learned = tallies.get("train") or _Tally(corpus.examples, chosen)
-    min_count, kept = (
-        min_count_for(learned.words, chosen.text),
-        kept_words(learned.words, chosen.text),
-    )
+    # Words are counted as the papers count them, so that every recipe's figures compare.
+    plain = chosen.updated({"text.exact": False})
+    tallies = {name: _Tally(examples, plain) for name, examples in splits.items()}
+    taught = splits.get("train") or corpus.examples
+    learned = tallies.get("train") or _Tally(taught, plain)
+    min_count = min_count_for(learned.words, plain.text)
+    kept = kept_tokens(learned.words, plain.text)
     known = set(kept) - {UNKNOWN}
     # Subwords take an extra and some seconds, so they are worked out only if they are asked for.
     codes = [code for code in CODES if code != "subword" or code == chosen.text.code]
+    costs = {code: _cost(code, learned, kept, plain) for code in codes}
+    if chosen.text.exact:
+        exact = _Tally(taught, chosen)
+        costs["exact"] = _cost(
+            chosen.text.code, exact, kept_tokens(exact.words, chosen.text), chosen
+        )
     lengths = np.concatenate([tally.lengths for tally in tallies.values()])
     facts = {
         "layout": corpus.layout,
@@ -75,7 +87,9 @@ def inspect(
             "cut": int((lengths > chosen.text.max_words).sum()),
         },
         "vocabulary": {"distinct": len(learned.words), "min_count": min_count, "kept": len(known)},
-        "codes": {code: _cost(code, learned, kept, chosen) for code in codes},
+        "codes": costs,
+        "exact": chosen.text.exact,
+        "changes": _changes(taught, chosen.text, known),
         "problems": [
             {"kind": it.kind, "where": it.where, "cause": it.cause} for it in corpus.problems
         ],
@@ -124,13 +138,43 @@ class _Tally:
 
 
 def _cost(code: str, tally: _Tally, kept: Mapping[str, int], recipe: Recipe) -> dict[str, Any]:
-    vocabulary = CODES[code](kept, recipe.text.model_copy(update={"code": code}))
-    codes, encoder = vocabulary.codes, encoder_size(recipe.encoder)
-    spelled = sum(n * len(codes.get(word, codes[UNKNOWN])) for word, n in tally.trained_on.items())
+    vocabulary = new_vocabulary(kept, recipe.text.model_copy(update={"code": code}))
+    encoder = encoder_size(recipe.encoder)
+    spelled = sum(n * len(vocabulary.encode([word])) for word, n in tally.trained_on.items())
     return {
         "symbols": vocabulary.symbols,
         "steps": spelled / len(tally.lengths) + 1,  # The end is a step too.
         "decoder_parameters": decoder_parameters(
             recipe.decoder, vocabulary.symbols, encoder.channels, encoder.embedding
         ),
+    }
+
+
+def _changes(examples: Sequence[Example], text: TextSettings, known: set[str]) -> dict[str, Any]:
+    """How the captions that a model would learn differ from those that were written."""
+    words_of, causes, changed = word_splitter(text), Counter[str](), []
+    captions = [unicodedata.normalize("NFC", it) for own in examples for it in own.captions]
+    for caption in captions:
+        words = words_of(caption)
+        found = {"cut short": len(words) > text.max_words}
+        if text.exact:
+            learned = join_exactly(words[: text.max_words])
+        else:
+            learned = join_words(it if it in known else UNKNOWN for it in words[: text.max_words])
+            found |= {
+                "case": text.lowercase and caption != caption.lower(),
+                "punctuation or spacing": join_words(split_words(caption, False)) != caption,
+                "dictionary forms": text.lemmatise
+                and words != split_words(caption, text.lowercase),
+                "unknown words": not known.issuperset(words),
+            }
+        if learned != caption:
+            causes.update(cause for cause, holds in found.items() if holds)
+            changed.append((sum(found.values()), caption, learned))
+    worst = heapq.nlargest(_CHANGES_SHOWN, changed, key=lambda it: it[0])
+    return {
+        "of": len(captions),
+        "changed": len(changed),
+        "causes": dict(causes.most_common()),
+        "examples": [{"written": written, "learned": learned} for _, written, learned in worst],
     }

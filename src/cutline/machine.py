@@ -18,11 +18,23 @@ def usable_cores(root: Path = Path("/")) -> int:
 
     Dask, Ray, torchrun and job schedulers set that variable to each worker's share.
     """
-    has_mask = hasattr(os, "sched_getaffinity")
-    limits = [len(os.sched_getaffinity(0)) if has_mask else os.cpu_count() or 1, *_quotas(root)]
+    limits = [_allowed_cores(root)]
     if (asked := os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()).isdecimal():
         limits += [int(asked)] if int(asked) else []
     return min(limits)
+
+
+def reading_threads() -> int:
+    """For pictures. torchrun's `OMP_NUM_THREADS=1` is a precaution, and not a process's share."""
+    processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if process_count() > 1 else 1
+    if processes > 1 and os.environ.get("OMP_NUM_THREADS") == "1":
+        return max(1, _allowed_cores(Path("/")) // processes)
+    return usable_cores()
+
+
+def _allowed_cores(root: Path) -> int:
+    has_mask = hasattr(os, "sched_getaffinity")
+    return min([len(os.sched_getaffinity(0)) if has_mask else os.cpu_count() or 1, *_quotas(root)])
 
 
 def has_fast_int8() -> bool:

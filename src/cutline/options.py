@@ -27,7 +27,7 @@ class SearchOptions:
     """What is None is taken from the model's recipe."""
 
     length_penalty: float | None = None
-    """Captions are ranked by log-probability / symbols ** this, so more favours longer ones."""
+    """Captions are ranked by log-probability / length ** this, so more favours longer ones."""
     no_repeat: int | None = None
     """No run of this many words comes twice in a caption. 0 allows any."""
     n_best: int = 1
@@ -38,6 +38,8 @@ class SearchOptions:
     """Draw captions from the model's distribution, instead of searching for the likeliest."""
     temperature: float = 1.0
     seed: int = 0
+    whole_words: bool | None = None
+    """Compare hypotheses after each word, not each symbol, and count their length in words."""
 
     def __post_init__(self) -> None:
         for name, low, high in (

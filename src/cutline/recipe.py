@@ -30,7 +30,8 @@ _Positive = Annotated[float, Field(gt=0)]
 _Width = Annotated[int, Field(ge=1, le=MAX_BEAM)]
 _Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
-RECIPE_FORMAT = 1
+RECIPE_FORMAT = 2
+"""Of a recipe's file. In files of format 1, `default` names the recipe that it named then."""
 STAGES = ("train", "fine_tune", "self_critical")
 
 _BUILT_IN = Path(__file__).parent / "recipes"
@@ -68,6 +69,9 @@ class EncoderSettings(Section):
 
 
 class TextSettings(Section):
+    exact: bool = False
+    """Learn captions as they are written, with their case and punctuation, and spell rare words in
+    pieces. Setting `lowercase`, `lemmatise` or a code that isn't radix turns it off."""
     code: Literal["radix", "variable-radix", "word", "character", "subword"] = "radix"
     """How a word is spelled in the decoder's symbols."""
     base: Annotated[int, Field(ge=2)] = 256
@@ -75,18 +79,31 @@ class TextSettings(Section):
     digits: Annotated[int, Field(ge=1, le=32)] | Literal["auto"] = "auto"
     """A radix code's length, or a variable one's longest; `auto` is the least that will do."""
     min_count: _Count | Literal["auto"] = 5
-    """Rarer words become the unknown word. `auto` lowers it from 5 until at most 3% of the text is
-    unknown."""
+    """Rarer words become the unknown word, or in exact text are spelled in pieces. `auto` lowers it
+    from 5 until at most 3% of the text is that rare."""
     keep: _Count | Literal["all"] = "all"
     """At most this many words, the commonest."""
     max_words: _Count = 20
-    """Captions are cut here, in training and in search."""
+    """Captions are cut here, in training and in search. In exact text, punctuation counts."""
     lowercase: bool = True
-    """German, for one, needs `false`."""
+    """For text that isn't exact."""
     lemmatise: bool = False
     """Learn dictionary forms, which spoils the captions' grammar. Needs the `lemma` extra."""
     language: str = "en"
     """For lemmatising, one of simplemma's codes; and the language of the model's page."""
+
+    @property
+    def could_be_exact(self) -> bool:
+        return not self.lemmatise and self.code not in ("character", "subword")
+
+    @model_validator(mode="after")
+    def _is_exact_throughout(self) -> Self:
+        if self.exact and (self.lowercase or not self.could_be_exact):
+            raise ValueError(
+                "text.exact: it goes with a radix or word code, and with text.lowercase and "
+                "text.lemmatise false"
+            )
+        return self
 
 
 class DecoderSettings(Section):
@@ -253,16 +270,19 @@ class SearchSettings(Section):
     beam: _Width = 3
     """For validation, and the model's default."""
     length_penalty: Annotated[float, Field(ge=0, le=10)] = 0.0
-    """Captions are ranked by log-probability / symbols to this power."""
+    """Captions are ranked by log-probability / length to this power."""
     no_repeat: _CountOrNone = 0
     """No run of this many words comes twice; 0 allows any."""
     usual_repeats: Annotated[float, Field(ge=0, le=1)] = 1.0
     """If a larger share of the training captions breaks `no_repeat`, training sets that to 0,
     unless `--set` gave it. About 4% of people's captions repeat a pair of words."""
+    whole_words: bool = False
+    """Hypotheses compete after each word, not each symbol, and their length is in words."""
 
 
 class Recipe(Section):
-    format: int = RECIPE_FORMAT
+    format: int = 1
+    """Of the settings as a model stores them, whose meanings never change."""
     encoder: EncoderSettings = EncoderSettings()
     text: TextSettings = TextSettings()
     decoder: DecoderSettings = DecoderSettings()
@@ -281,6 +301,8 @@ class Recipe(Section):
                 f"embeddings.source: it gives vectors of words, so text.code must be word, not "
                 f"{self.text.code}"
             )
+        if self.embeddings.source and self.text.exact:
+            raise ValueError("embeddings.source: it gives vectors of words, so text can't be exact")
         if self.text.digits != "auto" and not self.text.code.endswith("radix"):
             raise ValueError(f"text.digits: the {self.text.code} code has none")
         if self.train.augment == "crop-flip" and not self.encoder.margin:
@@ -293,6 +315,11 @@ class Recipe(Section):
         """The stages that have epochs, in the order that they run."""
         return {name: stage for name in STAGES if (stage := getattr(self, name)).epochs}
 
+    def chooses_by(self, validation_pictures: int) -> bool:
+        """Whether so many pick the best epoch. Whoever asks for patience wants them to."""
+        is_asked_to = any(stage.patience for stage in self.stages().values())
+        return is_asked_to or validation_pictures >= self.train.min_validation
+
     def flat(self) -> dict[str, Any]:
         """Every setting under its dotted key."""
         table = self.model_dump(exclude={"format": True, "decoder": {"options"}})
@@ -301,7 +328,7 @@ class Recipe(Section):
 
     def updated(self, settings: Mapping[str, object]) -> "Recipe":
         """This recipe with dotted keys set. Strings are read as a command line would spell them."""
-        table = self.model_dump()
+        table, given = self.model_dump(), {}
         for dotted, value in settings.items():
             section, _, key = dotted.partition(".")
             if dotted.startswith(_OPTIONS):
@@ -310,8 +337,29 @@ class Recipe(Section):
                 raise RecipeError(_unknown_key(dotted))
             else:
                 is_text = type(getattr(self, section)).model_fields[key].annotation is str
-                table[section][key] = _typed(value, is_text)
+                table[section][key] = given[dotted] = _typed(value, is_text)
+        table["text"] |= _implied(self.text.exact, given)
         return _validate(table, origin="")
+
+
+def _implied(is_exact: bool, given: Mapping[str, object]) -> dict[str, bool]:
+    """To ask for lower case or for the papers' codes is to give up exact text, and back again."""
+    gives_up = (
+        given.get("text.lowercase") is True
+        or given.get("text.lemmatise") is True
+        or given.get("text.code") in ("word", "character", "subword")
+    )
+    exact = given.get("text.exact", is_exact and not gives_up)
+    if not isinstance(exact, bool) or exact == is_exact:
+        return {}
+    return (
+        {"exact": exact} if "text.lowercase" in given else {"exact": exact, "lowercase": not exact}
+    )
+
+
+def as_named_in(file_format: int, name: str) -> str:
+    """The built-in recipe that a stored file means by a name."""
+    return "default-v1" if file_format < 2 and name == "default" else name
 
 
 def built_in_recipes() -> list[str]:
@@ -338,10 +386,17 @@ def _read(path: Path, extending: tuple[Path, ...]) -> dict[str, Any]:
     if path.resolve() in extending:
         raise RecipeError(f"{path}: extends itself")
     table = read_toml(path, "recipe", RECIPE_FORMAT)
+    file_format = table.pop("format", 1)
     if "extends" not in table:
-        return table
-    parent = _find(str(table.pop("extends")), path.parent, origin=f"{path}: extends ")
-    return _laid_over(_read(parent, (*extending, path.resolve())), table)
+        below = {}
+    else:
+        name = as_named_in(file_format, str(table.pop("extends")))
+        parent = _find(name, path.parent, origin=f"{path}: extends ")
+        below = _read(parent, (*extending, path.resolve()))
+    if isinstance(text := table.get("text"), dict):
+        is_exact = isinstance(below.get("text"), dict) and below["text"].get("exact") is True
+        text |= _implied(is_exact, {f"text.{key}": it for key, it in text.items()})
+    return _laid_over(below, table)
 
 
 def _laid_over(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:

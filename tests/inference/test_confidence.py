@@ -12,7 +12,7 @@ from editing import edit
 from PIL import Image, ImageDraw
 
 import cutline
-from cutline.search.beam import Hypothesis
+from cutline.search import Hypothesis
 from cutline.training.validation import calibrated, confirmed_shares, familiar_with
 
 DEMO = Path(__file__).parents[2] / "examples" / "cat.jpg"

@@ -25,12 +25,12 @@ def captioner():
         return cutline.Captioner.load()
 
 
-def test_it_is_small_and_is_what_the_default_recipe_makes():
+def test_it_is_small_and_is_what_its_recipe_makes():
     facts = cutline.info()
     assert sum(path.stat().st_size for path in Path(facts["path"]).iterdir()) <= 10e6
-    assert facts["recipe"] == load_recipe("default").flat()
+    assert facts["recipe"] == load_recipe("default-v1").updated({"search.whole_words": True}).flat()
     sizes = ("decoder_parameters", "encoder_parameters", "symbols")
-    assert all(facts[key] == cutline.info(recipe="default")[key] for key in sizes)
+    assert all(facts[key] == cutline.info(recipe="default-v1")[key] for key in sizes)
     assert all(data["credit"] for data in facts["data"])
 
 

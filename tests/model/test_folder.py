@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import huggingface_hub.file_download
+import onnx
 import pytest
 from editing import edit
 
@@ -46,7 +47,7 @@ def test_a_truncated_or_missing_file_is_named(run, photos, copy, name):
         ("model.json", lambda it: it.update(format=99), "upgrade cutline"),
         ("model.json", lambda it: it.pop("kind"), "not a cutline model"),
         ("model.json", lambda it: it["encoder"].update(sha256="0" * 64), "not the weights"),
-        ("vocabulary.json", lambda it: it.update(format=2), "upgrade cutline"),
+        ("vocabulary.json", lambda it: it.update(format=3), "upgrade cutline"),
         ("vocabulary.json", lambda it: it.update(symbols=99), "different models"),
         ("vocabulary.json", lambda it: it["words"].append(["x", [0, 0]]), "begins another's"),
     ],
@@ -73,9 +74,23 @@ def test_the_encoders_weights_and_configuration_are_fetched_once_at_its_revision
     assert [cutline.Captioner.load(copy).caption(path).text for _ in range(2)] == [text, text]
     assert asked == [("some/encoder", it, "f" * 40) for it in ("model.safetensors", "config.json")]
 
-    (prepared,) = (tmp_path / "cache" / "prepared").iterdir()
-    prepared.write_bytes(b"damaged")
-    assert cutline.Captioner.load(copy).caption(path).text == text
+
+@pytest.mark.parametrize("is_rebuilt", [True, False])
+def test_a_damaged_prepared_encoder_is_noticed_and_made_again(
+    copy, photos, tmp_path, monkeypatch, is_rebuilt
+):
+    if not is_rebuilt:
+        monkeypatch.setattr("cutline.inference.onnx_encoder.vit_layout_of", lambda keys: None)
+    path = next(iter(photos))
+    said = cutline.Captioner.load(copy).caption(path)
+    (prepared,) = (tmp_path / "cache" / "prepared").glob("*.onnx")
+    whole = prepared.read_bytes()
+    weights = max(onnx.load(prepared).graph.initializer, key=lambda it: len(it.raw_data)).raw_data
+    for damaged in (whole.replace(weights, bytes(len(weights))), b"damaged"):
+        prepared.write_bytes(damaged)
+        again = cutline.Captioner.load(copy).caption(path)
+        assert (again.text, again.score) == (said.text, pytest.approx(said.score, abs=1e-5))
+        assert prepared.read_bytes() != damaged
 
 
 def test_a_cache_that_cannot_be_written_only_costs_time(copy, photos, tmp_path):

@@ -10,7 +10,7 @@ from vocabularies import text_settings, vocabulary_of
 
 import cutline
 from cutline.recipe import TextSettings
-from cutline.text.codes import CODES, grown, kept_words, min_count_for, word_splitter
+from cutline.text.codes import CODES, grown, kept_tokens, min_count_for, word_splitter
 from cutline.text.radix import digits_needed, fixed_radix, variable_radix
 from cutline.text.vocabulary import Vocabulary
 from cutline.text.words import UNKNOWN, split_words
@@ -52,7 +52,7 @@ def test_the_unknown_word_is_ranked_like_any_other():
 
 
 def test_only_the_commonest_words_are_kept_if_a_number_is_set():
-    kept = kept_words({"c": 2, "a": 9, "b": 5, "d": 1}, TextSettings(min_count=1, keep=2))
+    kept = kept_tokens({"c": 2, "a": 9, "b": 5, "d": 1}, TextSettings(min_count=1, keep=2))
     assert kept == {"a": 9, "b": 5, UNKNOWN: 3}
 
 
@@ -75,7 +75,7 @@ def test_characters_spell_a_word_and_its_space_but_an_unspaced_one_alone():
 
 def test_subwords_keep_a_common_word_whole_and_split_a_rare_one():
     text = TextSettings(code="subword", base=16, min_count=1)
-    vocabulary = CODES["subword"](kept_words({"dog": 90, "run": 70, "dogged": 1}, text), text)
+    vocabulary = CODES["subword"](kept_tokens({"dog": 90, "run": 70, "dogged": 1}, text), text)
     assert pieces_of(vocabulary, "dog") == ["dog "]
     assert len(rare := pieces_of(vocabulary, "dogged")) > 1
     assert "".join(rare) == "dogged "

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from cutline.errors import printable
 from cutline.recipe import TextSettings
 from cutline.tables import guard_cell, unguard_cell
-from cutline.text.codes import CODES, kept_words
+from cutline.text.codes import CODES, kept_tokens
 from cutline.text.vocabulary import Vocabulary
 from cutline.text.words import can_begin, join_words, split_words
 
@@ -39,7 +39,7 @@ def test_a_stored_vocabulary_spells_its_captions_back(captions, code):
     counts = Counter(word for words in split for word in words)
     assume(any(map(can_begin, counts)))
     text = TextSettings(code=code, base=3, min_count=1)
-    stored = Vocabulary.from_json(CODES[code](kept_words(counts, text), text).to_json())
+    stored = Vocabulary.from_json(CODES[code](kept_tokens(counts, text), text).to_json())
     for words in split:
         assert stored.decode(stored.encode(words)) == join_words(words)
 

@@ -19,6 +19,10 @@ from cutline import Caption
         ("good morning ❤️", "Good morning ❤️"),
         ("at the beach #summer", "At the beach #summer"),
         ("Done.", "Done."),
+        ("iPhone case (black)", "iPhone case (black)."),
+        ("wool, 100%", "Wool, 100%."),
+        ("nur 49,99 €", "Nur 49,99 €."),
+        ("(Really!)", "(Really!)"),
     ],
 )
 def test_a_sentence_begins_and_ends_as_its_script_does(text, sentence):

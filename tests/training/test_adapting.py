@@ -81,7 +81,9 @@ def test_a_small_corpus_sets_its_own_epochs_and_its_new_words_get_a_symbol_each(
     run = cutline.train(data, tmp_path / "run", from_model=model).model
     training = cutline.info(run)["training"]
     assert training["best_epoch"] == len(training["epochs"]) > 20
-    assert "--recipe adapt --from model" in training["command"]
+    assert "the last one was kept" in (run / "README.md").read_text(encoding="utf-8")
+    assert "They chose the epoch" in (model / "README.md").read_text(encoding="utf-8")
+    assert "--recipe adapt-exact --from model" in training["command"]
     assert [len(codes_of(run)[it]) for it in ("crimson", "plus", "sign")] == [1, 1, 1]
     assert cutline.caption(data / "006.png", run).text == "a crimson plus sign"
 

@@ -7,7 +7,7 @@ from cutline.model.folder import ModelFolder
 from cutline.model.manifest import EpochRecord
 from cutline.recipe import TrainSettings, load_recipe
 from cutline.training.data import Sample, plan_epoch
-from cutline.training.feature_cache import FeatureCache
+from cutline.training.feature_cache import FeatureCache, View
 from cutline.training.optimisers import learning_rate, next_stage
 
 
@@ -50,5 +50,11 @@ def test_the_cache_outlives_its_process_and_drops_a_damaged_shard(model, tmp_pat
     assert a not in FeatureCache(record.model_copy(update={"sha256": "0" * 64}))
 
     (shard,) = cache.folder.iterdir()
+    shard.write_bytes(shard.read_bytes().replace(features[1, 5].tobytes(), bytes(2 * 96)))
+    cache = FeatureCache(record)
+    assert cache.lacking(map(View, [a, b, c])) == [View(b)]
+    cache.add([(b, features[1], features[1, 0, :48])])
+    assert np.array_equal(FeatureCache(record).read([b])[0], features[[1]])
+
     shard.write_bytes(shard.read_bytes()[:-100])
     assert a not in FeatureCache(record)

@@ -291,7 +291,12 @@ def test_a_site_opened_as_a_file_says_what_to_do(browser, site):
 
 @pytest.mark.parametrize(
     "search",
-    [{}, {"beam": 1}, {"beam": 5, "length_penalty": 4.0, "no_repeat": 1}, {"max_words": 2}],
+    [
+        {},
+        {"beam": 1, "max_words": 2},
+        {"beam": 5, "length_penalty": 4.0, "no_repeat": 1, "max_words": 8},
+        {"beam": 5, "length_penalty": 4.0, "no_repeat": 1, "max_words": 8, "whole_words": False},
+    ],
 )
 def test_the_module_gives_pythons_scores_and_attention(site, blank, tmp_path, search):
     variant = shutil.copytree(site, site.parent / tmp_path.name)
@@ -299,7 +304,7 @@ def test_the_module_gives_pythons_scores_and_attention(site, blank, tmp_path, se
     (variant / "client.json").write_text(json.dumps(settings))
     paths = [tmp_path / name for name in draw_many(tmp_path, 12, seed=3)]
     keys = ("beam", "max_words", None, "length_penalty", "no_repeat")
-    plan = Plan(*(settings.get(key, 1) for key in keys))
+    plan = Plan(*(settings.get(key, 1) for key in keys), whole_words=settings["whole_words"])
     captioner = cutline.Captioner._over(replace(cutline.Captioner.load(site)._engine, plan=plan))
     blank.set_input_files("#given", paths)
     found = json.loads(blank.evaluate(THROUGH_THE_MODULE, variant.name))
@@ -308,6 +313,7 @@ def test_the_module_gives_pythons_scores_and_attention(site, blank, tmp_path, se
         assert (own["text"], own["score"]) == (caption.text, pytest.approx(caption.score, abs=1e-3))
         assert own["confidence"] == pytest.approx(caption.confidence, abs=1e-3)
         for theirs, word in zip(own["words"], words, strict=True):
+            assert theirs["text"] == word.text
             assert theirs["probability"] == pytest.approx(word.probability, abs=1e-3)
             assert theirs["attention"] == pytest.approx(word.attention.mean(axis=0), abs=1e-3)
 

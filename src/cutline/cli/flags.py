@@ -120,6 +120,10 @@ def _search(
         float, Option(metavar="X", help="With --sample: below 1 is safer, above 1 bolder.")
     ] = 1.0,
     seed: Annotated[int, Option(metavar="N", help="With --sample.")] = 0,
+    whole_words: Annotated[
+        bool | None,
+        Option("--whole-words/--no-whole-words", help="Compare hypotheses by words, not symbols."),
+    ] = None,
 ) -> SearchOptions:
     return SearchOptions(**locals())
 

@@ -120,7 +120,7 @@ def show_corpus(facts: dict[str, Any]) -> None:
         print(printable(f"Pictures without a caption: {len(without):,} ({some_of(without, 3)})"))
     print()
     print_table(
-        [("split", "pictures", "captions", "unknown words")]
+        [("split", "pictures", "captions", "rare words" if facts["exact"] else "unknown words")]
         + [
             (name, f"{it['images']:,}", f"{it['captions']:,}", f"{it['unknown_rate']:.1f}%")
             for name, it in facts["splits"].items()
@@ -141,9 +141,24 @@ def show_corpus(facts: dict[str, Any]) -> None:
         ],
         "<>>>",
     )
+    _show_changes(facts["changes"])
     print(f"\nProblems: {len(facts['problems']) or 'none'}")
     for problem in facts["problems"]:
         print(printable(f"{problem['where']}: {problem['cause']}"))
+
+
+def _show_changes(changes: dict[str, Any]) -> None:
+    if not changes["changed"]:
+        print("\nThe recipe learns every training caption exactly as it is written.")
+        return
+    causes = ", ".join(f"{cause} in {count:,}" for cause, count in changes["causes"].items())
+    print(
+        f"\nThe recipe changes {changes['changed']:,} of {changes['of']:,} training captions: "
+        f"{causes}."
+    )
+    for example in changes["examples"]:
+        print(printable(f"  written: {example['written']}"))
+        print(printable(f"  learned: {example['learned']}"))
 
 
 def _of_a_model(facts: dict[str, Any]) -> list[tuple[str, str]]:

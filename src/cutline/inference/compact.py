@@ -20,8 +20,8 @@ from cutline.machine import usable_cores
 from cutline.model.decoders import DECODERS
 from cutline.model.folder import ModelFolder
 from cutline.options import SearchOptions, Speed
-from cutline.search import State, Step
-from cutline.search.beam import Hypothesis, ensemble, search
+from cutline.search import Hypothesis, State, Step
+from cutline.search.beam import ensemble, search
 from cutline.search.plan import Plan
 from cutline.search.rules import Spelling
 from cutline.search.word_details import Word, retrace
@@ -117,11 +117,9 @@ class CompactEngine:
         return " + ".join(f"{model.name} {model.digest()}" for model in self.networks.models)
 
     def identity(self) -> dict[str, object]:
-        identity = {
-            "models": [model.digest() for model in self.networks.models],
-            "search": asdict(self.plan),
-        }
         # Only what differs from the default, so that journals without these keys still continue.
+        search = {key: it for key, it in asdict(self.plan).items() if it or key != "whole_words"}
+        identity = {"models": [model.digest() for model in self.networks.models], "search": search}
         asked = {key: getattr(self.speed, key) for key in ("precision", "fast")}
         return identity | {key: it for key, it in asked.items() if it != getattr(Speed, key)}
 
@@ -168,10 +166,10 @@ class CompactEngine:
         plan = replace(self.plan, results=self.plan.width) if runners_up else self.plan
         (found,), (at, decoder) = self._search([prepared], plan), self.networks.decoders[0]
         state = decoder.start(*(part[None] for part in prepared.outputs[at]))
-        vocabulary, symbols = self.networks.spelling.vocabulary, found[0].symbols
+        spelling, symbols = self.networks.spelling, found[0].symbols
         family = DECODERS.get(self.networks.models[0].manifest.recipe.decoder.kind)
         attends_ahead = family is not None and family.attends_ahead
-        words = retrace(decoder.step, state, vocabulary, symbols, attends_ahead, runners_up)
+        words = retrace(decoder.step, state, spelling, symbols, attends_ahead, runners_up)
         return self._worded(found, prepared), words
 
     def _read(self, source: Source) -> dict[int, Pixels] | ImageError:
@@ -201,7 +199,9 @@ class CompactEngine:
             (distance,) = self.networks.confidence.distances(picture.outputs[0][1][None])
             trust = partial(self.networks.confidence.in_caption, distance=float(distance))
         best, *others = (
-            Caption(decode(it.symbols), it.log_probability, picture.name, confidence=trust(it))
+            Caption(
+                decode(it.symbols).strip(), it.log_probability, picture.name, confidence=trust(it)
+            )
             for it in found
         )
         return replace(best, alternatives=tuple(others))

@@ -13,7 +13,7 @@ from cutline.documents import check_format, parse_json, read_note
 from cutline.errors import ModelError, cause_of
 from cutline.inference.onnx import Array
 from cutline.model.folder import CONFIDENCE_FILE, ModelFolder
-from cutline.search.beam import Hypothesis
+from cutline.search import Hypothesis
 
 CONFIDENCE_FORMAT = 1
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import threading
+import zlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -35,6 +36,7 @@ REBUILT_VERSION = 1
 _FAST_SHARE_OF_SIDE = 10 / 16
 _LARGEST_FP32_ERROR, _LARGEST_INT8_ERROR = 1e-3, 0.25
 
+_CHUNK_BYTES = 1 << 18
 _GPU_BATCH = 8
 _PROVIDER_PACKAGES = {"cuda": "onnxruntime-gpu in place of onnxruntime", "coreml": "a Mac"}
 
@@ -89,20 +91,39 @@ def open_encoder(traced: TracedEncoder, form: Form | None, threads: int, device:
     digest.update(repr((form, REBUILT_VERSION)).encode())
     path = cache_root() / "prepared" / f"encoder-{digest.hexdigest()[:24]}.onnx"
     optimise = "all" if form is None or device != "cpu" else "none"
-    with suppress(Exception):  # Absent or damaged: either way it is prepared again.
-        return open_session(path, threads=threads, device=device, optimise=optimise)
+    if _is_as_vouched_for(path):
+        with suppress(ModelError), running(path):  # Another ONNX Runtime may have prepared it.
+            return open_session(path, threads=threads, device=device, optimise=optimise)
     if form is None:
         weights = traced.read_weights()
         with suppress(OSError, ModelError):  # If the fault is the model's, the last line says so.
             cache_folder("prepared")
             with written_aside(path) as aside:
                 traced.filled(weights, optimise="portable", save_as=aside)
+                _vouch_for(path, aside.read_bytes())
         return traced.filled(weights, threads=threads, device=device)
     graph = rebuilt(traced, form)
     with suppress(OSError):
         cache_folder("prepared")
         write_whole(path, graph)
+        _vouch_for(path, graph)
     return open_session(graph, threads=threads, device=device, optimise=optimise)
+
+
+def _vouch_for(path: Path, content: bytes) -> None:
+    write_whole(path.with_suffix(".crc"), str(zlib.crc32(content)))
+
+
+def _is_as_vouched_for(path: Path) -> bool:
+    """ONNX Runtime would run damaged weights. A CRC finds the damage in a few milliseconds."""
+    checksum = 0
+    try:
+        with path.open("rb", buffering=0) as file:
+            while chunk := file.read(_CHUNK_BYTES):
+                checksum = zlib.crc32(chunk, checksum)
+        return path.with_suffix(".crc").read_bytes() == str(checksum).encode()
+    except OSError:
+        return False
 
 
 def rebuilt(traced: TracedEncoder, form: Form) -> bytes:

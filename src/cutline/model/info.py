@@ -55,7 +55,7 @@ def _of_model(model: ModelFolder) -> dict[str, Any]:
         "decoder_parameters": manifest.decoder_parameters,
         "encoder_parameters": manifest.encoder.parameters,
         "symbols": model.vocabulary.symbols,
-        "words": len(model.vocabulary.codes) + 2,
+        "words": model.vocabulary.size + 3,
         "encoder": manifest.encoder.name,
         "recipe": manifest.recipe.flat(),
         "path": str(model.path),

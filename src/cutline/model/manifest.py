@@ -11,7 +11,7 @@ from cutline.model.encoders import known_encoder
 from cutline.recipe import Recipe
 
 MANIFEST_FILE = "model.json"
-MODEL_FORMAT = 3
+MODEL_FORMAT = 4
 FIRST_SEALED_FORMAT = 3
 EARLY_GAIN = 4
 """What an early layer's normalised output is multiplied by, to vary as much as the last's."""

@@ -18,8 +18,8 @@ from cutline.model.manifest import EncoderRecord
 from cutline.networks.backbones import read_tensors
 from cutline.networks.layers import GridPool
 from cutline.recipe import Recipe
-from cutline.search import Indices, Scores, State, Step
-from cutline.search.beam import Hypothesis, search
+from cutline.search import Hypothesis, Indices, Scores, State, Step
+from cutline.search.beam import search
 from cutline.search.plan import Plan
 from cutline.search.rules import Spelling
 

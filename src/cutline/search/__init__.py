@@ -4,6 +4,7 @@ B is the images still being searched, N the hypotheses of each, and V the symbol
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,15 @@ from numpy.typing import NDArray
 
 Indices = NDArray[np.int64]
 Scores = NDArray[np.float32]
+
+NOT_NUMBERS = "the decoder's scores are not numbers; its weights are damaged"
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    symbols: tuple[int, ...]
+    """Without start and end."""
+    log_probability: float
 
 
 class State(NamedTuple):

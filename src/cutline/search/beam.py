@@ -1,22 +1,15 @@
 """Batched beam search and sampling over a step function. It drives torch and ONNX alike."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import chain, islice
 
 import numpy as np
 
 from cutline.errors import NotNumbersError
-from cutline.search import Indices, Scores, State, Step
+from cutline.search import NOT_NUMBERS, Hypothesis, Indices, Scores, State, Step
 from cutline.search.plan import Plan
 from cutline.search.rules import BEGINNING, BETWEEN_WORDS, ENDED, Spelled, Spelling, allowed
-
-
-@dataclass(frozen=True)
-class Hypothesis:
-    symbols: tuple[int, ...]
-    """Whole words only, without start and end."""
-    log_probability: float
+from cutline.search.whole_words import search_whole_words
 
 
 def search(
@@ -26,6 +19,8 @@ def search(
 
     An image's samples follow from the plan's seed and its number in `names`, not from its batch.
     """
+    if plan.whole_words and spelling.has_long_words:
+        return search_whole_words(step, state, spelling, plan)
     count = len(state.hypothesis[0])
     images = np.arange(count)
     randoms = [np.random.default_rng([plan.seed, name]) for name in names]
@@ -55,7 +50,7 @@ def search(
         rows = np.arange(len(images))[:, None]
         totals = continued[rows, parents, chosen]
         if not np.isfinite(totals[:, 0]).all():
-            raise NotNumbersError("the decoder's scores are not numbers; its weights are damaged")
+            raise NotNumbersError(NOT_NUMBERS)
         symbols = np.concatenate([symbols[rows, parents], chosen[:, :, None]], axis=2)
         # A beam that is wider than the choices is filled up with impossible hypotheses.
         nodes = np.where(np.isfinite(totals), spelling.after(nodes[rows, parents], chosen), ENDED)

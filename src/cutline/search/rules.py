@@ -1,8 +1,9 @@
 """Which symbols may come next: a mask from the tree of the codes, which each rule then narrows."""
 
-from collections import Counter
-from collections.abc import Callable
-from typing import NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -10,34 +11,44 @@ from numpy.typing import NDArray
 
 from cutline.search import Indices
 from cutline.search.plan import Plan
+from cutline.text.exact import MARKS, MORE, gist, plain
+from cutline.text.radix import Code
 from cutline.text.vocabulary import Vocabulary
-from cutline.text.words import UNKNOWN, can_begin
+from cutline.text.words import BETWEEN, FIRST
 
 # Every other node is the middle of a word.
 BEGINNING, BETWEEN_WORDS, ENDED = 0, 1, 2
 
+# Exact text could spell one word for ever. A caption ends at this many symbols for each word.
+MOST_SYMBOLS_A_WORD = 16
+
 Mask = NDArray[np.bool_]
+_Word = TypeVar("_Word", str, Code)
 
 
 class Spelling:
-    """A tree of the codes. It is stored sparsely: subwords give it thousands of nodes."""
+    """A tree of the codes from each place at which a token can stand.
+
+    It is stored sparsely: subwords give it thousands of nodes.
+    """
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary, self.start, self.end = vocabulary, vocabulary.start, vocabulary.end
-        self._branches: list[dict[int, int]] = [{}, {self.end: ENDED}, {self.end: ENDED}]
-        self._words_behind = [0, 0, 0]
-        for word, code in vocabulary.codes.items():
-            if word != UNKNOWN:
-                for root in (BEGINNING, BETWEEN_WORDS) if can_begin(word) else (BETWEEN_WORDS,):
-                    self._add(root, code)
+        self.has_long_words = vocabulary.exact or max(map(len, vocabulary.codes.values())) > 1
+        self.branches: list[dict[int, int]] = [{}, {self.end: ENDED}, {self.end: ENDED}]
+        self._tokens_behind = [1, 1, 1]
+        self._places = {FIRST: BEGINNING, BETWEEN: BETWEEN_WORDS}
+        for token, code in vocabulary.codes.items():
+            for before, after in vocabulary.moves_of(token).items():
+                self._add(self._node_at(before), code, self._node_at(after))
         edges = sorted(
             (node * vocabulary.symbols + symbol, target)
-            for node, branch in enumerate(self._branches)
+            for node, branch in enumerate(self.branches)
             for symbol, target in branch.items()
         )
         self._edges, self._targets = np.array(edges, np.int64).T.copy()
         nodes, symbols = np.divmod(self._edges, vocabulary.symbols)
-        self._legal = np.zeros((len(self._branches), -(-vocabulary.symbols // 8)), np.uint8)
+        self._legal = np.zeros((len(self.branches), -(-vocabulary.symbols // 8)), np.uint8)
         np.bitwise_or.at(self._legal, (nodes, symbols // 8), (128 >> symbols % 8).astype(np.uint8))
 
     def legal(self, nodes: Indices) -> NDArray[np.bool_]:
@@ -47,22 +58,50 @@ class Spelling:
     def after(self, nodes: Indices, symbols: Indices) -> Indices:
         """Where legal symbols lead."""
         at = np.searchsorted(self._edges, nodes * self.vocabulary.symbols + symbols)
-        targets: Indices = self._targets.take(at, mode="clip")
-        return targets
+        return np.where(symbols == self.end, ENDED, self._targets.take(at, mode="clip"))
 
-    def words_behind(self, node: int, symbol: int) -> int:
-        """How many words can still be spelled after this symbol; one, if it ends a word."""
-        target = self._branches[node][symbol]
-        return 1 if target == BETWEEN_WORDS else self._words_behind[target]
+    def closed_without(self, node: int, rests: Iterable[Code]) -> list[int]:
+        """The next symbols behind which no token is left, once those with these rests are gone.
 
-    def _add(self, node: int, code: tuple[int, ...]) -> None:
+        A first digit stays open while any token behind it does, so there is no dead end.
+        """
+        gone = Counter(rest[0] for rest in rests if self._leads_on(node, rest))
+        branch = self.branches[node]
+        return [it for it, count in gone.items() if count == self._tokens_behind[branch[it]]]
+
+    @cached_property
+    def last_tokens(self) -> Mapping[str, list[Code]]:
+        """The codes of exact text's tokens that end a word, by their text in lower case."""
+        codes = defaultdict(list)
+        for token, code in self.vocabulary.codes.items():
+            if not token.endswith(MORE):
+                codes[token.lstrip(MARKS).lower()].append(code)
+        return dict(codes)
+
+    def _leads_on(self, node: int, symbols: Code) -> bool:
+        for symbol in symbols:
+            if symbol not in self.branches[node]:
+                return False
+            node = self.branches[node][symbol]
+        return True
+
+    def _node_at(self, place: str) -> int:
+        if place not in self._places:
+            self._places[place] = self._new_node(tokens_behind=1)
+        return self._places[place]
+
+    def _new_node(self, tokens_behind: int) -> int:
+        self.branches.append({})
+        self._tokens_behind.append(tokens_behind)
+        return len(self.branches) - 1
+
+    def _add(self, node: int, code: Code, target: int) -> None:
         for symbol in code[:-1]:
-            node = self._branches[node].setdefault(symbol, len(self._branches))
-            if node == len(self._branches):
-                self._branches.append({})
-                self._words_behind.append(0)
-            self._words_behind[node] += 1
-        self._branches[node][code[-1]] = BETWEEN_WORDS
+            if symbol not in self.branches[node]:
+                self.branches[node][symbol] = self._new_node(tokens_behind=0)
+            node = self.branches[node][symbol]
+            self._tokens_behind[node] += 1
+        self.branches[node][code[-1]] = target
 
 
 class Spelled(NamedTuple):
@@ -78,7 +117,11 @@ class Spelled(NamedTuple):
 
 def allowed(spelled: Spelled, spelling: Spelling, plan: Plan) -> Mask:
     """(B, N, V)"""
-    mask = spelling.legal(np.where(spelled.words >= plan.max_words, ENDED, spelled.nodes))
+    is_over = spelled.words >= plan.max_words
+    if spelling.vocabulary.exact:
+        steps = spelled.symbols.shape[2] - len(plan.opening)
+        is_over |= steps >= MOST_SYMBOLS_A_WORD * plan.max_words
+    mask = spelling.legal(np.where(is_over, ENDED, spelled.nodes))
     for rule in _RULES:
         rule(mask, spelled, spelling, plan)
     return mask
@@ -87,22 +130,35 @@ def allowed(spelled: Spelled, spelling: Spelling, plan: Plan) -> Mask:
 def _repeat_nothing(mask: Mask, spelled: Spelled, spelling: Spelling, plan: Plan) -> None:
     if not (size := plan.no_repeat) or spelled.symbols.shape[2] < size:
         return
-    # Only a hypothesis whose last symbols have come before can be about to repeat itself.
-    runs = sliding_window_view(spelled.symbols, size - 1, axis=2)
-    has_come_before = (runs[:, :, :-1] == runs[:, :, -1:]).all(axis=3).any(axis=2)
-    for at in zip(*np.nonzero((spelled.nodes != ENDED) & has_come_before), strict=True):
-        words, begun = spelling.vocabulary.split(spelled.symbols[at].tolist())
-        latest = words[max(0, len(words) - size + 1) :]
-        banned = {
-            words[first + size - 1]
-            for first in range(len(words) - size + 1)
-            if words[first : first + size - 1] == latest
-        }
-        ahead = Counter(code[len(begun)] for code in banned if code[: len(begun)] == begun)
-        for symbol, count in ahead.items():
-            # A first digit stays open while any word behind it does, so there is no dead end.
-            if count == spelling.words_behind(int(spelled.nodes[at]), symbol):
-                mask[at][symbol] = False
+    vocabulary, may_repeat = spelling.vocabulary, spelled.nodes != ENDED
+    if not vocabulary.exact:
+        # Only a hypothesis whose last symbols have come before can be about to repeat itself.
+        runs = sliding_window_view(spelled.symbols, size - 1, axis=2)
+        may_repeat &= (runs[:, :, :-1] == runs[:, :, -1:]).all(axis=3).any(axis=2)
+    for at in zip(*np.nonzero(may_repeat), strict=True):
+        codes, begun = vocabulary.split(spelled.symbols[at].tolist())
+        if vocabulary.exact:
+            words = [said for code in codes if (said := gist(vocabulary.word_of(code)))]
+            if not (banned_words := _repeating(words, size)):
+                continue
+            stem, begun = vocabulary.spelled(begun)
+            stem = plain(stem).lower()
+            endings = [word[len(stem) :] for word in banned_words if word.startswith(stem)]
+            banned = {code for it in endings for code in spelling.last_tokens.get(it, ())}
+        else:
+            banned = _repeating(codes, size)
+        rests = [code[len(begun) :] for code in banned if code[: len(begun)] == begun]
+        mask[at][spelling.closed_without(int(spelled.nodes[at]), rests)] = False
+
+
+def _repeating(words: Sequence[_Word], size: int) -> set[_Word]:
+    """The words that would complete a run of this size for the second time."""
+    latest = words[max(0, len(words) - size + 1) :]
+    return {
+        words[first + size - 1]
+        for first in range(len(words) - size + 1)
+        if words[first : first + size - 1] == latest
+    }
 
 
 def _open_as_told(mask: Mask, spelled: Spelled, spelling: Spelling, plan: Plan) -> None:

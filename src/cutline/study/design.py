@@ -16,9 +16,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from cutline.documents import read_toml
 from cutline.errors import RecipeError, cause_of
 from cutline.options import ReadOptions
-from cutline.recipe import Recipe, built_in_recipes, load_recipe
+from cutline.recipe import Recipe, as_named_in, built_in_recipes, load_recipe
 
-STUDY_FORMAT = 1
+STUDY_FORMAT = 2
 _MOST_TRIALS = 10_000
 _TOO_MANY = f"more than {_MOST_TRIALS:,} results are asked for"
 
@@ -99,7 +99,7 @@ class _Variant(_Shared):
 
 
 class _File(_Shared):
-    format: int = STUDY_FORMAT
+    format: int = 1
     title: str | None = None
     seeds: Annotated[list[int], Field(min_length=1)] = [0]
     split: Annotated[str, Field(pattern="^(val|test)$")] = "test"
@@ -198,7 +198,7 @@ def _trials(
     origin = earlier.get((variant.origin or "", seed))
     if variant.origin is not None and origin is None:
         raise RecipeError(f"from: no variant before it is named {variant.origin!r}")
-    name = variant.recipe or file.recipe or "default"
+    name = as_named_in(file.format, variant.recipe or file.recipe or "default")
     name = name if name in built_in_recipes() else str(beside / name)
     shared, corpora = _dotted(file.set), file.train_on or list(file.data)[:1]
     if origin is not None:

@@ -5,7 +5,8 @@ Every code is prefix-free, so a run of symbols splits into words in one way only
 
 import io
 from collections import Counter
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from itertools import chain, count
 
@@ -13,7 +14,9 @@ import regex
 
 from cutline.errors import RecipeError, cause_of, missing_extra
 from cutline.recipe import TextSettings
+from cutline.text.exact import BYTE, as_exact_token, split_exactly
 from cutline.text.radix import Code, digits_needed, fixed_radix, free_codes, variable_radix
+from cutline.text.tokens import BYTES, learn_tokens
 from cutline.text.vocabulary import Vocabulary
 from cutline.text.words import UNKNOWN, split_words, stands_alone
 
@@ -22,6 +25,8 @@ Counts = Mapping[str, int]
 
 _USUAL_MIN_COUNT = 5
 _TOLERATED_UNKNOWN_SHARE = 0.03
+# So that a model learns to spell, and two digits of the usual base suffice for any corpus.
+_LEAST_EXACT_COUNT, _MOST_TOKENS = 2, 40_000
 
 # A word's last piece, and no other, ends in this. That keeps spellings in pieces prefix-free.
 END = " "
@@ -64,12 +69,34 @@ SIZED_BY_THE_CORPUS = ("word", "character")
 """The other codes have `base` symbols, and start and end."""
 
 
+def new_vocabulary(kept: Counts, text: TextSettings) -> Vocabulary:
+    if not text.exact:
+        return CODES[text.code](kept, text)
+    return _with_bytes(replace(CODES[text.code]({**kept, BYTE: 0}, text), exact=True))
+
+
+def _with_bytes(vocabulary: Vocabulary) -> Vocabulary:
+    """They all stand behind one code, so that in a small base they lengthen no other."""
+    codes, base = dict(vocabulary.codes), vocabulary.start
+    stem, tails = codes.pop(BYTE), fixed_radix(len(BYTES), base, digits_needed(len(BYTES), base))
+    codes |= {byte: stem + tail for byte, tail in zip(BYTES, tails, strict=True)}
+    return replace(vocabulary, codes=codes)
+
+
+def made_exact(old: Vocabulary) -> Vocabulary:
+    """A vocabulary of words as the start of one for exact text. No code changes."""
+    codes = {as_exact_token(word): code for word, code in old.codes.items()}
+    return replace(old, codes=codes, exact=True)
+
+
 def grown(old: Vocabulary, words: Sequence[str], text: TextSettings, alone: int = 0) -> Vocabulary:
     """`old` with these words too. No word's code changes, and new symbols follow the old ones.
 
     In variable radix, the first `alone` new words get a symbol each.
     """
     new = [word for word in words if word not in old.codes]
+    lacks_bytes = old.exact and BYTES[0] not in old.codes
+    new += [BYTE] if lacks_bytes else []
     codes, pieces = dict(old.codes), list(old.pieces)
     if pieces:
         symbol_of = {piece: symbol for symbol, piece in enumerate(pieces) if piece}
@@ -83,10 +110,12 @@ def grown(old: Vocabulary, words: Sequence[str], text: TextSettings, alone: int 
     else:
         is_fixed = text.code == "radix"
         own = range(old.symbols, old.symbols + (0 if is_fixed else min(alone, len(new))))
-        free = free_codes(old.codes.values(), text.base, own.stop, is_fixed)
+        longest = max(len(code) for word, code in old.codes.items() if not word.startswith(BYTE))
+        free = free_codes(old.codes.values(), text.base, own.stop, longest, is_fixed)
         codes |= dict(zip(new, chain(zip(own), free), strict=False))
     symbols = max(old.symbols, 1 + max(map(max, codes.values())))
-    return Vocabulary(codes, symbols, old.start, old.end, tuple(pieces))
+    vocabulary = replace(old, codes=codes, symbols=symbols, pieces=tuple(pieces))
+    return _with_bytes(vocabulary) if lacks_bytes else vocabulary
 
 
 def _closed(codes: dict[str, Code], symbols: int, pieces: tuple[str, ...] = ()) -> Vocabulary:
@@ -107,6 +136,8 @@ def _of_pieces(spelled: Mapping[str, list[str]], counts: Counts, least: int) -> 
 
 
 def word_splitter(text: TextSettings) -> Callable[[str], list[str]]:
+    if text.exact:
+        return split_exactly
     if not text.lemmatise:
         return lambda caption: split_words(caption, text.lowercase)
     try:
@@ -137,11 +168,15 @@ def min_count_for(counts: Mapping[str, int], text: TextSettings) -> int:
         unknown = sum(count for count in counts.values() if count < min_count)
         if unknown <= _TOLERATED_UNKNOWN_SHARE * total:
             return min_count
-    return 1
+    return _LEAST_EXACT_COUNT if text.exact else 1
 
 
-def kept_words(counts: Mapping[str, int], text: TextSettings) -> dict[str, int]:
-    """Commonest first. The rest are counted as the unknown word, which is ranked like any other."""
+def kept_tokens(counts: Counts, text: TextSettings, known: Collection[str] = ()) -> dict[str, int]:
+    """Commonest first. Other words are spelled in pieces, if the text is exact; or else they are
+    counted as the unknown word, which is ranked like any other."""
+    if text.exact:
+        most = _MOST_TOKENS if text.keep == "all" else text.keep
+        return learn_tokens(counts, min_count_for(counts, text), most, known)
     min_count, kept = min_count_for(counts, text), Counter({UNKNOWN: 0})
     for rank, (word, times) in enumerate(_ranked(counts).items()):
         is_kept = times >= min_count and (text.keep == "all" or rank < text.keep)

@@ -32,9 +32,10 @@ def variable_radix(words: int, base: int, digits: int) -> list[Code]:
     return sorted(codes, key=len)
 
 
-def free_codes(taken: Collection[Code], base: int, symbols: int, fixed: bool) -> Iterator[Code]:
+def free_codes(
+    taken: Collection[Code], base: int, symbols: int, longest: int, fixed: bool
+) -> Iterator[Code]:
     """Endless codes for new words: the free ones, then those behind added first digits."""
-    longest = max(map(len, taken))
     stems = {code[:length] for code in taken for length in range(len(code))}
     used = stems | set(taken)
     for stem in sorted(stems, key=lambda it: (len(it), it)):

@@ -13,6 +13,8 @@ import regex
 
 SPACE = " "
 UNKNOWN = "<unk>"
+# Where a caption can stand between two tokens.
+FIRST, BETWEEN = "first", "between"
 _PAUSES = "，、。；：！？"
 
 UNSPACED_LETTER = (
@@ -47,7 +49,7 @@ _STOPS = (
     (r"\p{Ethiopic}", "።"),
     (r"\p{Armenian}", "։"),
     (UNSPACED_LETTER, "。"),
-    (r"[\p{L}\p{N}][\p{M}--[\ufe0f\u20e3]]*", "."),
+    (r"[\p{L}\p{N}][\p{M}--[\ufe0f\u20e3]]*|(?<=\d ?)[%°\p{Sc}]|(?<![.!?])[)\]]", "."),
 )
 
 
@@ -69,6 +71,11 @@ def split_words(caption: str, lowercase: bool = True) -> list[str]:
     while words and (words[-1] in _PAUSES or words[-1] == SPACE):
         words.pop()
     return words
+
+
+def spans_of_words(text: str) -> list[tuple[int, int]]:
+    """Where the words of a text in NFC begin and end."""
+    return [match.span() for match in _WORD.finditer(text.replace("’", "'"))]
 
 
 def join_words(words: Iterable[str]) -> str:
@@ -105,7 +112,8 @@ def _written_together(left: str, right: str) -> bool:
 
 def as_sentence(caption: str, prefix: str = "") -> str:
     """With a capital, unless it goes on from the prefix, which stays as it is; and a full stop."""
-    if not prefix.strip() or prefix.rstrip()[-1] in ".:!?":
+    has_own_case = any(map(str.isupper, caption.partition(SPACE)[0]))  # As "iPhone" has.
+    if not has_own_case and (not prefix.strip() or prefix.rstrip()[-1] in ".:!?"):
         caption = caption[:1].title() + caption[1:]
     ends = (stop for last, stop in _STOPS if regex.search(f"(?V1)(?:{last})$", caption))
     return prefix + caption + next(ends, "")

@@ -20,7 +20,8 @@ from cutline.events import Listener, Notice
 from cutline.model.manifest import DataRecord
 from cutline.networks.decoder import Captions
 from cutline.recipe import StageSettings, TextSettings
-from cutline.text.codes import CODES, grown, kept_words, word_splitter
+from cutline.text.codes import grown, kept_tokens, made_exact, new_vocabulary, word_splitter
+from cutline.text.exact import gist
 from cutline.text.vocabulary import Vocabulary
 from cutline.text.words import UNKNOWN, can_begin
 
@@ -96,16 +97,21 @@ class TrainingData:
         counts = Counter(
             word for _, it in self.train for caption in it.captions for word in words_of(caption)
         )
-        if not any(map(can_begin, counts)):
+        if not any(map(gist if text.exact else can_begin, counts)):
             raise DataError("the training captions hold no words, only punctuation")
-        kept = kept_words(counts, text)
         if known is not None:
-            return grown(known, list(kept), text, new_symbols)
+            known = made_exact(known) if text.exact and not known.exact else known
+            kept = kept_tokens(counts, text, known.codes)
+            used = sum(token not in known.codes for token, times in kept.items() if times)
+            return grown(
+                known, list(kept), text, min(new_symbols, used) if text.exact else new_symbols
+            )
+        kept = kept_tokens(counts, text)
         if not any(can_begin(word) and word != UNKNOWN for word in kept):
             raise RecipeError(
                 f"text.min_count: no word occurs {text.min_count} times; set it to auto"
             )
-        return CODES[text.code](kept, text)
+        return new_vocabulary(kept, text)
 
     def samples(self, vocabulary: Vocabulary, text: TextSettings) -> list[Sample]:
         samples, words_of = [], word_splitter(text)

@@ -2,7 +2,8 @@
 
 A cache is a folder for one encoder, preprocessing and precision. It holds shards: arrays of records
 keyed by the hash of a picture's bytes. Shards are written whole and never changed, so an
-interrupted fill loses one shard at most, and several runs can share a cache without locks.
+interrupted fill loses one shard at most, and several runs can share a cache without locks. Each
+record has a checksum, and one that doesn't fit it is encoded again.
 
 Records are read, not mapped. The system's page cache serves both alike, but mapped pages count as
 the process's memory, which would then grow with the corpus until a job scheduler ended it.
@@ -12,6 +13,7 @@ import hashlib
 import io
 import shutil
 import uuid
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -31,9 +33,11 @@ from cutline.model.manifest import EncoderRecord, Preprocessing
 # Raise it when the records or the loader's pixels change; older caches are then passed over.
 _CACHE_FORMAT = 2
 _SHARD_PICTURES = 256
-_KEY_BYTES = 32
+_KEY_BYTES, _CHECKSUM_BYTES = 32, 4
 
 Floats = NDArray[np.floating[Any]]
+_Place = tuple[str, int]
+"""A shard's name, and an offset in it."""
 
 
 class View(NamedTuple):
@@ -73,19 +77,27 @@ class FeatureCache:
                 ("key", f"S{_KEY_BYTES}"),
                 ("features", "<f2", (encoder.grid**2, encoder.channels)),
                 ("embedding", "<f2", (encoder.embedding,)),
+                ("checksum", "<u4"),
             ]
         )
-        self._places: dict[bytes, tuple[str, int]] = {}
+        self._places: dict[bytes, _Place] = {}
+        self._unchecked: dict[bytes, list[_Place]] = {}
         self._indexed: set[str] = set()
         self._index_new_shards()
 
     def __contains__(self, key: object) -> bool:
+        """A record is checked when it is first asked for."""
+        if not isinstance(key, bytes):
+            return False
+        for place in self._unchecked.pop(key, ()):
+            if key not in self._places and self._is_sound(place):
+                self._places[key] = place
         return key in self._places
 
     def lacking(self, views: Iterable[View]) -> list[View]:
         """As of now, with whatever other processes have added."""
         self._index_new_shards()
-        return [view for view in views if view.cache_key not in self._places]
+        return [view for view in views if view.cache_key not in self]
 
     def reserve(self, pictures: int) -> int:
         """The bytes that so many more pictures take, once it is known that they fit."""
@@ -99,8 +111,10 @@ class FeatureCache:
 
     def add(self, records: Iterable[tuple[bytes, Floats, Floats]]) -> None:
         """Keys, each with its features and its embedding."""
-        waiting = iter(records)
+        waiting = ((*record, 0) for record in records)
         while len(shard := np.fromiter(islice(waiting, _SHARD_PICTURES), self._record)):
+            rows = shard.view(np.uint8).reshape(len(shard), -1)
+            shard["checksum"] = [zlib.crc32(row[:-_CHECKSUM_BYTES].data) for row in rows]
             path = self.folder / f"{uuid.uuid4().hex}.npy"
             # Through memory, since NumPy's own writing hides why it failed.
             np.save(content := io.BytesIO(), shard, allow_pickle=False)
@@ -111,12 +125,24 @@ class FeatureCache:
         """Features (B, L, r) and embeddings (B, z), in half precision."""
         records = np.zeros(len(keys), self._record)
         for key, row in zip(keys, records.view(np.uint8).reshape(len(keys), -1), strict=True):
+            if key not in self:
+                raise ModelError(f"{self.folder}: damaged as it was written; run again")
             name, offset = self._places[key]
             with (self.folder / name).open("rb") as file:
                 file.seek(offset)
                 if file.readinto(row.data) != len(row):
                     raise ModelError(f"{file.name}: cut short while training read it; run again")
         return records["features"].copy(), records["embedding"].copy()
+
+    def _is_sound(self, place: _Place) -> bool:
+        try:
+            with (self.folder / place[0]).open("rb", buffering=0) as file:
+                file.seek(place[1])
+                record = memoryview(file.read(self._record.itemsize))
+        except OSError:
+            return False
+        checksum = int.from_bytes(record[-_CHECKSUM_BYTES:], "little")
+        return len(record) > _CHECKSUM_BYTES and zlib.crc32(record[:-_CHECKSUM_BYTES]) == checksum
 
     def _index_new_shards(self) -> None:
         for name in sorted({path.name for path in self.folder.glob("*.npy")} - self._indexed):
@@ -130,7 +156,7 @@ class FeatureCache:
                     len(shard) if (shard.dtype, shard.ndim) == (self._record, 1) else 0
                 ):
                     offset = file.seek(shard.offset + row * self._record.itemsize)
-                    self._places.setdefault(file.read(_KEY_BYTES), (name, offset))
+                    self._unchecked.setdefault(file.read(_KEY_BYTES), []).append((name, offset))
 
 
 @contextmanager

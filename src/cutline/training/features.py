@@ -18,7 +18,7 @@ from cutline.events import Listener, Notice, Progress
 from cutline.images import Pixels
 from cutline.inference.onnx import Array
 from cutline.inference.onnx_encoder import OnnxEncoder, TracedEncoder
-from cutline.machine import Workers, has_fast_int8
+from cutline.machine import Workers, has_fast_int8, reading_threads
 from cutline.model.encoders import vit_layout_of
 from cutline.model.manifest import EncoderRecord
 from cutline.networks.encoder import Encoder
@@ -59,7 +59,7 @@ class Encoding:
             features, embedding = encoder.encode(np.stack([self._pixels(read, encoder.size)]))
             return features[0], embedding[0]
 
-        with Workers(torch.get_num_threads()) as workers:
+        with Workers(reading_threads()) as workers:
             yield from workers.map(encode, self._read(views))
 
     def _on_onnx(self, record: EncoderRecord, precision: str) -> OnnxEncoder | None:
@@ -81,7 +81,7 @@ class Encoding:
 
     def _on_torch(self, views: Sequence[View]) -> Iterator[tuple[Tensor, Tensor]]:
         size = self._encoder.record.preprocessing.size
-        with Workers(torch.get_num_threads()) as workers:
+        with Workers(reading_threads()) as workers:
             pixels = workers.map(lambda read: self._pixels(read, size), self._read(views))
             while batch := list(islice(pixels, self._batch)):
                 with self._hardware.autocast():

@@ -225,10 +225,7 @@ class Trainer:
         self.listener(Notice(line + (", the best so far" if is_chosen else "")))
 
     def _trusts_validation(self) -> bool:
-        """Whoever asks for patience has chosen to."""
-        recipe = self.run.recipe
-        is_asked_to = any(stage.patience for stage in recipe.stages().values())
-        return is_asked_to or len(self.validator.keys) >= recipe.train.min_validation
+        return self.run.recipe.chooses_by(len(self.validator.keys))
 
     def _save(self) -> None:
         if self.group.leads:

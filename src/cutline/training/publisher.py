@@ -144,7 +144,7 @@ def model_card(manifest: Manifest, vocabulary: Vocabulary) -> str:
         "---", "pipeline_tag: image-to-text", "library_name: cutline", "---",
         "# A cutline captioning model", "",
         f"A {_literal(manifest.recipe.decoder.kind)} decoder of {manifest.decoder_parameters:,} "
-        f"parameters that knows {len(vocabulary.codes) - 1:,} words, over the encoder "
+        f"parameters that knows {vocabulary.size:,} {vocabulary.unit}, over the encoder "
         f"{_literal(manifest.encoder.name)}. It squashes every picture to {size} × {size}"
         + (f", and sees the middle {crop} × {crop}." if crop else "."),
         "", "Use it with `cutline caption PICTURES --model FOLDER`.",
@@ -160,8 +160,7 @@ def model_card(manifest: Manifest, vocabulary: Vocabulary) -> str:
         lines += [
             f"Epoch {training.best_epoch} of {len(training.epochs)}, on "
             f"{training.validation_images:,} validation pictures, with beam "
-            f"{manifest.recipe.search.beam}. They chose the epoch, so expect a little less on "
-            "others.",
+            f"{manifest.recipe.search.beam}. {_how_chosen(manifest)}",
             "",
             "| " + " | ".join(LABELS[name] for name in manifest.scores) + " |",
             "|" + "---|" * len(manifest.scores),
@@ -177,6 +176,14 @@ def model_card(manifest: Manifest, vocabulary: Vocabulary) -> str:
         + ("." if manifest.confidence == "calibrated" else ", but is uncalibrated."),
     ]  # fmt: skip
     return _signed("\n".join(lines) + "\n\n")
+
+
+def _how_chosen(manifest: Manifest) -> str:
+    if len(manifest.training.epochs) == 1:
+        return "It is the only epoch."
+    if manifest.recipe.chooses_by(manifest.training.validation_images):
+        return "They chose the epoch, so expect a little less on others."
+    return "So few are too noisy to choose an epoch by, and the last one was kept."
 
 
 def is_unedited(card: bytes) -> bool:

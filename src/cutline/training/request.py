@@ -17,7 +17,8 @@ from cutline.training.optimisers import epochs_of, next_stage
 _FIXED_BY_WEIGHTS = (
     "encoder.name", "encoder.weights", "encoder.image_size", "encoder.margin", "encoder.grid",
     "encoder.early_layer",
-    "text.code", "text.base", "text.digits", "text.lowercase", "text.lemmatise", "text.language",
+    "text.exact", "text.code", "text.base", "text.digits", "text.lowercase", "text.lemmatise",
+    "text.language",
     "decoder.kind", "decoder.hidden", "decoder.embedding", "decoder.attention", "decoder.heads",
     "decoder.projection", "decoder.start", "decoder.share_embeddings", "decoder.layers",
     "decoder.share_layers", "decoder.feed_forward",
@@ -25,6 +26,9 @@ _FIXED_BY_WEIGHTS = (
 _MAY_CHANGE_ON_RESUME = (
     "train.precision", "train.tensorboard",
     *(f"{stage}.{key}" for stage in STAGES for key in ("epochs", "patience", "accumulate")),
+)  # fmt: skip
+_DECIDE_ON_EXACT_TEXT = (
+    "text.exact", "text.lowercase", "text.code", *(f"{stage}.epochs" for stage in STAGES),
 )  # fmt: skip
 _EPOCHS_OF_ONE_CAPTION, _FEWEST_EPOCHS, _MOST_EPOCHS = 200, 4, 30
 _SAMPLED_CAPTIONS = 5000
@@ -82,7 +86,7 @@ def idle_keys(recipe: Recipe, settings: Mapping[str, object]) -> list[str]:
 
 
 def name_of(request: Request) -> str:
-    return request.recipe or ("default" if request.origin is None else "adapt")
+    return request.recipe or ("default" if request.origin is None else "adapt-exact")
 
 
 def _epochs_to_adapt(corpora: Sequence[Corpus]) -> int:
@@ -112,6 +116,12 @@ def _captions_in(corpora: Sequence[Corpus]) -> list[str]:
 def _from_model(
     origin: Recipe, named: Recipe, is_named: bool, settings: Mapping[str, object]
 ) -> Recipe:
+    if _becomes_exact(origin, named, settings):
+        words = max(origin.text.max_words, named.text.max_words)
+        origin = origin.updated(
+            {"embeddings.source": "", "text.exact": True, "text.max_words": words}
+        )
+        origin = origin.updated({"search.whole_words": named.search.whole_words})
     own = origin.flat()
     brought = {
         key: value
@@ -128,6 +138,19 @@ def _from_model(
                 "weights depend on that"
             )
     return recipe
+
+
+def _becomes_exact(origin: Recipe, named: Recipe, settings: Mapping[str, object]) -> bool:
+    """A model of words can learn exact text, but not from a reward, which sees none of it."""
+    if origin.text.exact or not origin.text.could_be_exact:
+        return False
+    deciding = {key: settings[key] for key in _DECIDE_ON_EXACT_TEXT if key in settings}
+    asked = named.updated({"embeddings.source": "", "text.digits": "auto"} | deciding)
+    if list(asked.stages()) == ["self_critical"]:
+        return False
+    if "text.lowercase" in settings and "text.exact" not in settings and origin.text.lowercase:
+        return not asked.text.lowercase
+    return asked.text.exact
 
 
 def check_resumable(run: Run, recipe: Recipe, folder: Path) -> None:

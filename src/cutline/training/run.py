@@ -17,7 +17,7 @@ from cutline.report.pages import write_run_report
 from cutline.search.rules import Spelling
 from cutline.text.codes import word_splitter
 from cutline.text.vocabulary import Vocabulary
-from cutline.training.checkpoint import Origin, Run, claimed
+from cutline.training.checkpoint import RUN_FORMAT, Origin, Run, claimed
 from cutline.training.data import TrainingData
 from cutline.training.distributed import Group, joined
 from cutline.training.feature_cache import FeatureCache
@@ -107,7 +107,7 @@ class _Session:
         listener(
             Notice(
                 f"{len(samples):,} training and {len(data.validation):,} validation pictures, "
-                f"{len(vocabulary.codes) - 1:,} words, {decoder._counted_parameters():,} decoder "
+                f"{vocabulary.size:,} {vocabulary.unit}, {decoder._counted_parameters():,} decoder "
                 f"parameters ({hardware}{processes})"
             )
         )
@@ -171,8 +171,8 @@ class _Session:
     def _initialise(self, decoder: Decoder, vocabulary: Vocabulary, data: TrainingData) -> None:
         if (model := self._request.origin) is not None:
             start_from(model, decoder, vocabulary.symbols)
-            added = len(vocabulary.codes) - len(model.vocabulary.codes)
-            self._listener(Notice(f"{added:,} words are new to the model"))
+            added = vocabulary.size - model.vocabulary.size
+            self._listener(Notice(f"{added:,} {vocabulary.unit} are new to the model"))
         elif self._recipe.embeddings.source:
             embedding = embedding_of(decoder, "embeddings.source")
 
@@ -210,7 +210,8 @@ class _Session:
             raise ModelError(
                 f"encoder.name: the weights of {encoder.name} changed since the run began"
             )
-        return earlier.model_copy(update={"recipe": self._recipe, "origin": self._origin})
+        now = {"format": RUN_FORMAT, "recipe": self._recipe, "origin": self._origin}
+        return earlier.model_copy(update=now)
 
 
 def _origin(request: Request, earlier: Run | None) -> tuple[Origin | None, Recipe | None]:

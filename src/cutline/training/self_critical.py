@@ -13,7 +13,7 @@ from cutline.metrics.statistics import image_scores
 from cutline.metrics.tokenisers import TOKENISERS, fitting_tokeniser
 from cutline.networks.decoder import Decoder, search_with
 from cutline.recipe import Recipe
-from cutline.search.beam import Hypothesis
+from cutline.search import Hypothesis
 from cutline.search.plan import Plan
 from cutline.search.rules import Spelling
 from cutline.training.data import Keyed, pack_captions
@@ -23,6 +23,9 @@ from cutline.training.likelihood import Part
 
 # Unless the end counts as a word, "... with a" is rewarded for its common n-grams.
 _END = " <end>"
+# The reward sees no case or punctuation, so in exact text one of each picture's own captions is
+# learned beside the decoder's, with this weight. A hypothesis's is about 0.05.
+_ANCHOR = 0.02
 
 
 class SelfCritical:
@@ -35,7 +38,8 @@ class SelfCritical:
         hardware: Hardware,
     ) -> None:
         self._decoder, self._spelling, self._hardware = decoder, spelling, hardware
-        self._settings, self._greedy = recipe.self_critical, Plan(1, recipe.text.max_words)
+        self._settings = recipe.self_critical
+        self._greedy = Plan(1, recipe.text.max_words, whole_words=recipe.search.whole_words)
         captions: dict[bytes, list[str]] = {}
         for key, example in pictures:
             captions.setdefault(key, []).extend(example.captions)
@@ -50,11 +54,16 @@ class SelfCritical:
         found, rewards, advantages = self._try_captions(part)
         start, end = self._spelling.start, self._spelling.end
         spelled = [[(start, *it.symbols, end) for it in own] for own in found]
+        shares = [own / len(own) for own in advantages]
+        if self._spelling.vocabulary.exact:
+            for at, (_, references) in enumerate(part.samples):
+                spelled[at].append(tuple(references[part.seed % len(references)]))
+                shares[at] = np.append(shares[at], _ANCHOR)
         captions, places = pack_captions(spelled, self._hardware.device)
         with self._hardware.autocast():
             logits, _ = self._decoder.train()(part.features, part.embedding, captions)
         surprise = nn.functional.cross_entropy(logits.float(), captions.targets, reduction="none")
-        weights = torch.from_numpy(np.concatenate([own / len(own) for own in advantages]))
+        weights = torch.from_numpy(np.concatenate(shares))
         loss = (surprise * weights.to(surprise)[places]).sum() / len(part.batch)
         return loss, -sum(float(own.mean()) for own in rewards) / len(part.batch)
 
@@ -65,7 +74,9 @@ class SelfCritical:
         count = self._settings.hypotheses
         plan = replace(self._greedy, width=count, results=count)
         if self._settings.method == "sample":
-            found = self._search(part, replace(plan, temperature=1.0, seed=part.seed))
+            found = self._search(
+                part, replace(plan, temperature=1.0, seed=part.seed, whole_words=False)
+            )
             rewards = self._rewards(part, found)
             baselines = [(own.sum() - own) / (count - 1) for own in rewards]
         else:

@@ -24,7 +24,7 @@ from cutline.networks.encoder import reload_encoder
 from cutline.networks.torch_engine import device_named
 from cutline.options import SearchOptions
 from cutline.recipe import Recipe
-from cutline.search.beam import Hypothesis
+from cutline.search import Hypothesis
 from cutline.search.plan import Plan
 from cutline.search.rules import Spelling
 from cutline.training.data import Keyed

@@ -7,7 +7,7 @@
 import * as ort from "./onnxruntime.js";
 import { upright } from "./picture.js";
 
-const CLIENT_FORMAT = 1;
+const CLIENT_FORMAT = 2;
 const GRAPHS = ["encoder.onnx", "start.onnx", "step.onnx"];
 const NEXT = "next_";
 const STRIP = 256;
@@ -24,7 +24,7 @@ export class Captioner {
     const base = new URL(String(folder).replace(/\/?$/, "/"), location.href);
     const json = async (name) => (await fetched(new URL(name, base))).json();
     const [sizes, settings, vocabulary] = await Promise.all(["sizes.json", "client.json", "vocabulary.json"].map(json));
-    if (settings.format !== CLIENT_FORMAT) throw new Error("this cutline.js is older than the model");
+    if (settings.format > CLIENT_FORMAT) throw new Error("this cutline.js is older than the model");
 
     const names = ["onnxruntime.wasm", ...GRAPHS];
     const total = names.reduce((sum, name) => sum + sizes[name], 0);
@@ -60,8 +60,10 @@ export class Captioner {
     const state = await start.run(encoded);
     const best = await search(step, { ...state }, this.#spelling, { ...this.#settings, beam });
     const confidence = confidenceIn(best, encoded.embedding.data, this.#trust);
-    const words = wordsOf(best, "context" in state);
-    return { text: joined(best.words, this.#settings), score: best.total, confidence, words };
+    const { exact } = this.#spelling;
+    const words = wordsOf(best, "context" in state, exact);
+    const text = exact ? joinedExactly(best.words) : joined(best.words, this.#settings);
+    return { text, score: best.total, confidence, words };
   }
 }
 
@@ -149,63 +151,153 @@ function resizedAndTurned(pixels, width, height, size) {
 
 // Search
 
-/** A tree of the words' codes. Each node lists the words that can still be spelled from it. */
-function spellingOf({ words, start, end }, settings) {
+/** A tree of the tokens' codes from each place at which one can stand. A leaf names the next place. */
+function spellingOf({ words, start, end, exact = false }, settings) {
   const [never, neverFirst] = [new Set(settings.never), new Set(settings.never_first)];
-  const root = { next: new Map() };
-  for (const [word, code] of words.filter(([word]) => !never.has(word))) {
-    let node = root;
-    for (const symbol of code) {
-      if (!node.next.has(symbol)) node.next.set(symbol, { next: new Map(), words: [] });
-      node = node.next.get(symbol);
-      node.words.push(word);
+  const roots = {};
+  const rootAt = (place) => (roots[place] ??= { next: new Map() });
+  words.forEach(([token, code], at) => {
+    const moves = exact ? settings.moves[settings.kinds[at]] : { between: "between", first: "between" };
+    for (const [place, after] of never.has(token) ? [] : Object.entries(moves)) {
+      if (place === "first" && neverFirst.has(token)) continue;
+      let node = rootAt(place);
+      for (const symbol of code) {
+        if (!node.next.has(symbol)) node.next.set(symbol, { next: new Map(), tokens: [] });
+        node = node.next.get(symbol);
+        node.tokens.push(token);
+      }
+      node.after = rootAt(after);
     }
-  }
-  return { root, start, end, neverFirst };
+  });
+  return { first: roots.first, between: roots.between, start, end, exact };
 }
 
 /** The symbols that may follow a hypothesis, each with its node; the end has none. */
-function choicesOf({ node, words }, { root, end, neverFirst }, settings) {
-  if (words.length >= settings.max_words) return [[end, null]];
-  const banned = words.length ? new Set() : neverFirst;
+function choicesOf({ node, words, begun, steps }, { between, end, exact }, settings) {
+  if (words.length >= settings.max_words || steps.length >= (settings.max_symbols ?? Infinity)) return [[end, null]];
+  const said = exact ? words.map(gist).filter(Boolean) : words;
+  const banned = new Set();
   const run = settings.no_repeat;
-  for (let first = 0; run && first + run <= words.length; first++) {
-    const latest = words.slice(words.length - run + 1);
-    if (latest.every((word, at) => word === words[first + at])) banned.add(words[first + run - 1]);
+  for (let first = 0; run && first + run <= said.length; first++) {
+    const latest = said.slice(said.length - run + 1);
+    if (latest.every((word, at) => word === said[first + at])) banned.add(said[first + run - 1]);
   }
-  const open = [...node.next].filter(([, next]) => next.words.some((word) => !banned.has(word)));
-  return node === root && words.length ? [...open, [end, null]] : open;
+  const repeats = (token) => (exact ? !token.endsWith(MORE) && banned.has(gist(begun + token)) : banned.has(token));
+  const open = [...node.next].filter(([, next]) => !banned.size || !next.tokens.every(repeats));
+  return node === between ? [...open, [end, null]] : open;
 }
 
 async function search(step, state, spelling, settings) {
   const carried = step.outputNames.filter((name) => name.startsWith(NEXT)).map((name) => name.slice(NEXT.length));
-  let beam = [{ symbol: spelling.start, node: spelling.root, total: 0, words: [], ends: [], steps: [] }];
-  // Unless lengths are weighed, totals only fall, and nothing can overtake a leader that has ended.
-  while (settings.length_penalty ? beam.some((it) => it.node) : beam[0].node) {
-    const symbols = new ort.Tensor("int64", BigInt64Array.from(beam, (it) => BigInt(it.symbol)), [1, beam.length]);
+  const nothing = { symbol: spelling.start, node: spelling.first, total: 0, words: [], begun: "", ends: [], steps: [] };
+  const beams = new (settings.whole_words ? WordBeams : SymbolBeam)(nothing, spelling, settings);
+  while (beams.running.length) {
+    const { running } = beams;
+    const symbols = new ort.Tensor("int64", BigInt64Array.from(running, (it) => BigInt(it.symbol)), [1, running.length]);
     const outputs = await step.run({ ...state, symbols });
-    const choices = beam.flatMap((parent, row) => {
+    const choices = running.map((parent, row) => {
       const scores = rowOf(outputs.scores, row);
-      const weight = (parent.steps.length + 1) ** settings.length_penalty;
-      return (parent.node ? choicesOf(parent, spelling, settings) : [[spelling.end, null]]).map(([symbol, node]) => {
-        const score = parent.node ? scores[symbol] : 0;
-        return { row, symbol, node, score, rank: (parent.total + score) / weight };
-      });
+      return (parent.node ? choicesOf(parent, spelling, settings) : [[spelling.end, null]])
+        .map(([symbol, node]) => ({ parent, row, symbol, node, score: parent.node ? scores[symbol] : 0 }))
+        .filter(({ score }) => Number.isFinite(score));
     });
-    const kept = choices.sort((a, b) => b.rank - a.rank).slice(0, settings.beam);
-    if (!Number.isFinite(kept[0].rank)) throw new Error("the decoder's scores are not numbers");
-    beam = kept.map((choice) => continued(beam[choice.row], choice, outputs.attention, spelling.root));
-    for (const name of carried) state[name] = rowsOf(outputs[NEXT + name], kept.map(({ row }) => row));
+    beams.advance(choices, (choice) => continued(choice, outputs.attention, spelling));
+    for (const name of carried) state[name] = rowsOf(outputs[NEXT + name], beams.running.map(({ row }) => row));
   }
-  return beam[0];
+  if (!beams.best) throw new Error("the decoder's scores are not numbers");
+  return beams.best;
 }
 
-function continued(parent, { row, symbol, node, score }, attention, root) {
-  const child = { ...parent, symbol, node, total: parent.total + score };
+function continued({ parent, row, symbol, node, score }, attention, { between }) {
+  const child = { ...parent, row, symbol, node, total: parent.total + score };
   if (!node) return child;
   child.steps = [...parent.steps, { score, attention: attention && meanOf(headsOf(attention, row)) }];
-  if (node.next.size) return child;
-  return { ...child, node: root, words: [...parent.words, node.words[0]], ends: [...parent.ends, child.steps.length] };
+  if (!node.after) return child;
+  const word = parent.begun + node.tokens[0].replace(MORE, "");
+  if (node.after !== between) return { ...child, node: node.after, begun: word };
+  return { ...child, node: between, begun: "", words: [...parent.words, word], ends: [...parent.ends, child.steps.length] };
+}
+
+/** Hypotheses compete after each symbol. */
+class SymbolBeam {
+  constructor(nothing, spelling, settings) {
+    Object.assign(this, { running: [nothing], settings });
+  }
+
+  advance(choices, taken) {
+    const { beam: width, length_penalty: penalty } = this.settings;
+    const rank = ({ parent, score }) => (parent.total + score) / (parent.steps.length + 1) ** penalty;
+    const beam = choices.flat().sort((a, b) => rank(b) - rank(a)).slice(0, width).map(taken);
+    // Unless lengths are weighed, totals only fall, and nothing can overtake a leader that has ended.
+    this.running = (penalty ? beam : beam.slice(0, 1)).some((it) => it.node) ? beam : [];
+    this.best = beam[0];
+  }
+}
+
+/**
+ * Hypotheses compete as whole words, in a beam for each length. A word that has only begun goes on
+ * beside its beam while it could still enter. This is cutline's search/whole_words.py.
+ */
+class WordBeams {
+  constructor(nothing, spelling, settings) {
+    const room = settings.beam + Math.max(2, Math.floor(settings.beam / 2));
+    Object.assign(this, { running: [nothing], beams: [[nothing]], spelling, settings, room });
+  }
+
+  get best() {
+    return this.beams.at(-1).find((path) => !path.node);
+  }
+
+  advance(choices, taken) {
+    const best = choices.map((own) => own.sort((a, b) => b.score - a.score).slice(0, this.room));
+    let running = this.#continued(best, taken);
+    if (!running.length && !this.best) {
+      this.beams.length = Math.min(...this.running.map((path) => path.words.length)) + 1;
+      running = this.#continued(best, taken);
+    }
+    this.running = running;
+  }
+
+  #continued(choices, taken) {
+    const lengths = this.running.map((path) => path.words.length + 1);
+    while (this.beams.length <= Math.max(...lengths)) this.beams.push([]);
+    let paths = [];
+    for (let length = Math.min(...lengths); length < this.beams.length; length++) {
+      paths.push(...this.#fill(length, choices.filter((_, row) => lengths[row] === length).flat(), taken));
+    }
+    paths.sort((a, b) => a.behind - b.behind);
+    if (!this.settings.length_penalty && this.best) paths = paths.filter((path) => path.total > this.best.total);
+    for (const path of paths.slice(this.room)) {
+      this.beams[path.words.length] = this.beams[path.words.length].filter((it) => it !== path);
+    }
+    return paths.slice(0, this.room);
+  }
+
+  #fill(length, choices, taken) {
+    const { between, exact } = this.spelling;
+    const [width, weight, shorter] = [this.settings.beam, length ** this.settings.length_penalty, this.beams[length - 1]];
+    const lastWhole = (path) => (path.node === between || !path.stem ? path : path.stem);
+    const total = ({ parent, score }) => parent.total + score;
+    const byRank = (a, b) => b.rank - a.rank;
+    let beam = [...shorter.filter((it) => !it.node), ...this.beams[length].filter((it) => shorter.includes(it.stem))].sort(byRank);
+    const fresh = [];
+    for (const choice of choices.filter((it) => shorter.includes(lastWhole(it.parent))).sort((a, b) => total(b) - total(a))) {
+      const rank = total(choice) / weight;
+      if (beam.length >= width && rank <= beam[width - 1].rank) break;
+      const path = { ...taken(choice), rank, stem: lastWhole(choice.parent) };
+      fresh.push(path);
+      if (path.node && path.node !== between) continue;
+      // Of two that differ only in case, or end with other punctuation, the better stays.
+      const words = exact ? path.words.filter((it) => path.node || gist(it)).map((it) => plain(it).toLowerCase()) : path.words;
+      path.key = JSON.stringify([!path.node, words]);
+      if (beam.some((it) => it.key === path.key && it.rank >= rank)) continue;
+      beam = [...beam.filter((it) => it.key !== path.key), path].sort(byRank);
+    }
+    this.beams[length] = beam = beam.slice(0, width);
+    const leader = Math.max(...[...beam, ...fresh].map((it) => it.rank));
+    for (const path of fresh) path.behind = (leader - path.rank) * weight;
+    return fresh.filter((path) => path.node && (path.node !== between || beam.includes(path)));
+  }
 }
 
 function rowOf({ data, dims }, row) {
@@ -250,13 +342,19 @@ function meanOf(maps) {
 }
 
 /** COMIC's attention makes a context that only the next step reads, so it is counted to that step. */
-function wordsOf({ words, ends, steps }, attendsAhead) {
+function wordsOf({ words, ends, steps }, attendsAhead, exact) {
   const maps = (attendsAhead ? [steps[0], ...steps] : steps).map((it) => it.attention);
-  return words
-    .map((text, at) => {
-      const span = [ends[at - 1] ?? 0, ends[at]];
-      const probability = Math.exp(steps.slice(...span).reduce((sum, it) => sum + it.score, 0));
-      return { text, probability, attention: maps[0] ? meanOf(maps.slice(...span)) : null };
+  const firsts = [...words.keys()].filter((at) => !exact || !at || isApart(words[at - 1], words[at]));
+  return firsts
+    .map((first, at) => {
+      const parts = words.slice(first, firsts[at + 1]);
+      const chief = first + Math.max(0, parts.findIndex(gist));
+      const own = steps.slice(ends[first - 1] ?? 0, ends[first + parts.length - 1]);
+      return {
+        text: exact ? joinedExactly(parts) : parts[0],
+        probability: Math.exp(own.reduce((sum, it) => sum + it.score, 0)),
+        attention: maps[0] ? meanOf(maps.slice(ends[chief - 1] ?? 0, ends[chief])) : null,
+      };
     })
     .filter((word) => word.text.trim());
 }
@@ -266,4 +364,35 @@ function joined(words, { unspaced, suffix, emoji }) {
     suffix.includes(right) || unspaced.includes(left) || unspaced.includes(right) ||
     (emoji.includes(left) && emoji.includes(right));
   return words.map((word, at) => (together(words[at - 1], word) ? word : ` ${word}`)).join("").replace(/ +/g, " ").trim();
+}
+
+// Exact text. Marks before a word say how it is written, and a token such as ␛C3␟ is a byte.
+
+const [GLUED, CAPITAL, CAPITALS, MORE] = "␈␎␏␟";
+const ALONE = /^[\p{sc=Han}\p{sc=Hira}\p{sc=Kana}\p{sc=Thai}\p{sc=Lao}\p{sc=Khmer}\p{sc=Mymr}\p{sc=Tibt}ーｰ，、。；：！？\p{ExtPict}\p{RI}]/u;
+
+function plain(word) {
+  const text = word.replace(/^[␈␎␏]+/, "").replace(/(␛..)+/g, (run) => {
+    const bytes = Uint8Array.from(run.split("␛").slice(1), (byte) => parseInt(byte, 16));
+    return new TextDecoder("utf-8", { ignoreBOM: true }).decode(bytes);
+  });
+  if (word.includes(CAPITALS)) return text.toUpperCase();
+  return word.includes(CAPITAL) ? text.replace(/^./su, (first) => first.toUpperCase()) : text;
+}
+
+/** What is the same wherever a word is repeated. Punctuation has none. */
+function gist(word) {
+  const text = plain(word);
+  return /[\p{L}\p{N}\p{ExtPict}\p{RI}]/u.test(text) ? text.toLowerCase() : "";
+}
+
+/** Whether a reader sees two words: a space parts them, or each character is one. */
+function isApart(before, word) {
+  const both = [plain(before), plain(word)];
+  if (!word.startsWith(GLUED) || both.some((it) => !it.trim())) return true;
+  return Boolean(gist(word)) && both.some((it) => ALONE.test(it));
+}
+
+function joinedExactly(words) {
+  return words.map((word) => (word.startsWith(GLUED) ? "" : " ") + plain(word)).join("").trim().normalize();
 }
