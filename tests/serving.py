@@ -10,10 +10,14 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 
-@contextmanager
 def cutline_server(model, *flags, token=""):
-    """`cutline serve` as a process. Yields it, with its `url`."""
-    command = [sys.executable, "-m", "cutline", "serve", "--model", str(model), "--port", "0"]
+    return cutline_process("serve", "--model", model, "--port", 0, *flags, token=token)
+
+
+@contextmanager
+def cutline_process(*flags, token=""):
+    """A command that serves, as a process. Yields it, with its `url`."""
+    command = [sys.executable, "-m", "cutline"]
     environment = os.environ | {"CUTLINE_TOKEN": token}
     with subprocess.Popen(
         [*command, *map(str, flags)], env=environment, stderr=subprocess.PIPE, text=True

@@ -30,6 +30,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NOT_RUN = (
     "python3 -m venv", "python3 -m http.server", "python benchmarks/", "python tests/",
     "python studies/", "hf upload", "export CUTLINE_TOKEN", "curl -H", "cutline serve",
+    "cutline review",
 )  # fmt: skip
 STAND_INS = {"/data/photos": "photos", "encoder.name=resnet-50": "encoder.name=./encoder"}
 

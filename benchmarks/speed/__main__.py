@@ -26,6 +26,7 @@ PARTS = (
     "scaling",
     "serving",
     "browsing",
+    "reviewing",
 )
 
 

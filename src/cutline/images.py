@@ -75,10 +75,13 @@ def load_pixels(
     return np.asarray(_load(image, size, name, most_pixels).resized(size, size))
 
 
-def load_preview(image: ImageInput, longest_side: int, name: str | None = None) -> Image.Image:
+def load_preview(
+    image: ImageInput, longest_side: int, name: str | None = None, enlarged: bool = True
+) -> Image.Image:
     """The picture as the model is given it, but at its own shape."""
     whole = _load(image, longest_side, name, None)
     scale = longest_side / max(whole.image.size)
+    scale = scale if enlarged else min(scale, 1)
     return whole.resized(*(max(1, round(side * scale)) for side in whole.image.size))
 
 

@@ -28,8 +28,10 @@ from cutline.text.words import as_sentence
 from cutline.writers.journal import Journal, journal_at
 from cutline.writers.output import check_output, is_stream, relative_to, rows_in, write_output
 from cutline.writers.reruns import rerun
+from cutline.writers.reviewed import ReviewedOutput, keeps_its_sidecar
 from cutline.writers.rows import ROW_FORMATS, Row, csv_lines, marked_lines
 from cutline.writers.sidecars import Existing, Sidecars, TextSidecars, replace_sidecar
+from cutline.writers.verdicts import Verdicts
 from cutline.writers.xmp import Naming, XmpSidecars
 
 _STANDARD_INPUT = 0
@@ -90,6 +92,8 @@ class Tally:
     """Captioned by an earlier run, and kept in the output though they can't be read now."""
     kept: int = 0
     """Left alone, because they have text already."""
+    reviewed: int = 0
+    """Left as a person's review has them."""
     sharing: int = 0
     """Left without a caption, since another picture has their sidecar's name."""
     unsure: int = 0
@@ -117,6 +121,9 @@ class Job:
         self._ids: dict[str, ImageId] = {}
         self._references: Corpus | None = None
         self._withheld: list[str] = []
+        self._pictures: list[str] = []
+        self._verdicts = Verdicts()
+        self._reviewed: ReviewedOutput | None = None
         self._sources_failed = False
         """Whether a path that was given, or a folder below one, couldn't be reached."""
         self.tally = Tally()
@@ -244,9 +251,13 @@ class Job:
         if request.output is not None:
             remedy = "--existing overwrite replaces it"
             inputs = chain(_files_read_by(request), pictures)
-            check_output(request.output, inputs, request.existing == "overwrite", remedy)
+            near = [*(os.path.join(it, "") for it in request.paths), *self._pictures]
+            self._reviewed = ReviewedOutput(request.output, near)
+            may_go = request.existing == "overwrite" or self._reviewed.is_accounted_for()
+            check_output(request.output, inputs, may_go, remedy)
 
     def _write_file(self, pictures: list[str], output: Path) -> None:
+        self._pictures = pictures
         self._check_output(pictures)
         if not pictures and output.exists() and output.stat().st_size:
             self._warn(f"{output}: left as it was, since this shard holds no pictures")
@@ -284,7 +295,9 @@ class Job:
         # The rows of a stopped job's other pictures wait there for its own command.
         waiting = {path for path in dropped if path in stopped and os.path.exists(path)}
         journal.stays = is_cut_off or bool(waiting)
-        if kept and self._ids:
+        if reviewed := self._reviewed:
+            rows, self.tally.reviewed = reviewed.merged(rows, pictures), len(reviewed)
+        if (kept or reviewed) and self._ids:
             self._ids = coco_ids((it.file_name for it in rows), self._references, lambda _: None)
             rows = [row for row in rows if row.file_name in self._ids]
         if written is None and is_cut_off and _has_more_lines(output, self._rendered(rows)):
@@ -293,7 +306,10 @@ class Job:
                 f"The new ones wait in {journal.name} for the same command"
             )
             return
-        write_output(output, self._rendered(rows), owner=journal.name, rows=rows)
+        write_output(output, self._rendered(rows), journal.name, rows, is_all_ours=not reviewed)
+        if reviewed:
+            reviewed.note_rewritten()
+            dropped = sorted(set(dropped) - {row.file_name for row in rows})
         self._tell_of_earlier_rows(kept, [path for path in dropped if path not in waiting])
 
     def _tell_of_earlier_rows(self, kept: list[str], dropped: list[str]) -> None:
@@ -348,12 +364,11 @@ class Job:
     def _write_sidecar(self, row: Row, sidecars: Sidecars, journal: Journal) -> None:
         picture = Path(row.file_name)
         try:
-            # A person may have written one in the meantime.
-            if (
-                sidecars.wants(picture)
-                and (content := sidecars.with_caption(picture, row.text)) is not None
-            ):
-                replace_sidecar(sidecars.path_for(picture), content, journal.name)
+            # A person may have written or reviewed one in the meantime.
+            target = sidecars.path_for(picture)
+            if not keeps_its_sidecar(picture, target, self._verdicts) and sidecars.wants(picture):
+                if (content := sidecars.with_caption(picture, row.text)) is not None:
+                    replace_sidecar(target, content, journal.name)
         except (OSError, DataError) as error:
             self.tally.captioned -= bool(row.text)
             self.tally.unsure -= not row.text
@@ -392,7 +407,8 @@ class Job:
             try:
                 target = sidecars.path_for(Path(path))
                 first = taken.get(os.path.abspath(target))
-                wanted = first is None and sidecars.wants(Path(path))
+                is_reviewed = keeps_its_sidecar(Path(path), target, self._verdicts)
+                wanted = first is None and not is_reviewed and sidecars.wants(Path(path))
             except (OSError, DataError) as error:
                 self._fail(_as_ours(error, Path(path)))
             else:
@@ -400,7 +416,9 @@ class Job:
                     taken[os.path.abspath(target)] = path
                     yield path
                     continue
-                if first is None:
+                if is_reviewed:
+                    self.tally.reviewed += 1
+                elif first is None:
                     self.tally.kept += 1
                 else:
                     self.tally.sharing += 1

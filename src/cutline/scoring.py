@@ -18,6 +18,7 @@ from cutline.corpus.predictions import (
     origin_of,
     read_predictions,
 )
+from cutline.corpus.xmp_packet import XmpPacket
 from cutline.documents import Decoding, numbered_lines, read_text
 from cutline.errors import DataError, cause_of, some_of
 from cutline.files import read_within
@@ -145,8 +146,6 @@ def _captions_in(sidecar: Path, decoding: Decoding) -> list[str]:
     if sidecar.suffix.lower() != ".xmp":
         text = read_text(sidecar, decoding, MAX_NOTE_BYTES)
         return [line for _, line in numbered_lines(text)] or [""]
-    from cutline.writers.xmp_packet import XmpPacket
-
     try:
         packet = XmpPacket(read_within(sidecar, MAX_NOTE_BYTES))
     except (OSError, ValueError) as error:

@@ -16,6 +16,7 @@ from PIL import Image
 import cutline
 from cutline.corpus.predictions import read_predictions
 from cutline.corpus.reader import read_corpus
+from cutline.corpus.xmp_packet import XmpPacket
 from cutline.events import ignore
 from cutline.inference.confidence import Confidence
 from cutline.metrics.tokenisers import TOKENISERS
@@ -28,7 +29,6 @@ from cutline.text.words import as_sentence, join_words, split_words
 from cutline.writers.journal import journal_at
 from cutline.writers.rows import ROW_FORMATS
 from cutline.writers.xmp import XmpSidecars
-from cutline.writers.xmp_packet import XmpPacket
 
 STORED = Path(__file__).parents[1] / "stored"
 PARSERS = {}

@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 from cutline._version import VERSION
-from cutline.cli import alt, caption, commands
+from cutline.cli import alt, caption, commands, review
 from cutline.cli.console import NOTHING_DONE, SOME_FAILED, complain, guard_streams
 from cutline.errors import CutlineError, explained
 
@@ -25,6 +25,7 @@ app = typer.Typer(
 )
 for command in (
     caption.caption,
+    review.review,
     alt.alt,
     commands.train,
     commands.evaluate,

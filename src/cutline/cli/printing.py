@@ -46,6 +46,7 @@ def show_tally(tally: "Tally", request: "Request") -> None:
         "done by an earlier run": tally.continued,
         "kept from an earlier run, being out of reach": tally.out_of_reach,
         "left alone, having text already": tally.kept,
+        "reviewed, so left as they were": tally.reviewed,
         "left uncaptioned, sharing a sidecar": tally.sharing,
         f"left uncaptioned, being under --min-confidence {least:g}": tally.unsure,
         "skipped as not pictures": tally.other_files,

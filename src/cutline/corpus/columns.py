@@ -95,7 +95,9 @@ class Columns:
         paths = tuple(name for name in candidates if name != image)
         return cls(image, captions, by_key.get("split"), own_id, paths)
 
-    def entry(self, record: Record, path: Path, line: int | str) -> Entry | Problem:
+    def entry(
+        self, record: Record, path: Path, line: int | str, delimiter: str | None = None
+    ) -> Entry | Problem:
         name = picture_in(record.get(self.image))
         if isinstance(name, list) and name:
             return malformed(path, line, f"names {len(name)} pictures, where a caption has one")
@@ -112,6 +114,10 @@ class Columns:
             split=said or None,
             folder=self._folder_in(record, str(name)),
             fault=fault,
+            record=record,
+            delimiter=delimiter,
+            image_column=self.image,
+            caption_columns=self.captions,
         )
 
     def _folder_in(self, record: Record, name: str) -> str:

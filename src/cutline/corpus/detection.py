@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from cutline.corpus.layouts import LAYOUTS
+from cutline.corpus.corrections import corrections_path, corrects_another
+from cutline.corpus.layouts import LAYOUTS, xmp
 from cutline.corpus.layouts.sidecar import SUFFIXES, lone_sidecars, pair_sidecars
 from cutline.corpus.splits import is_split_list, split_in_name, split_of_folders
 from cutline.documents import Decoding, read_head, read_json
@@ -16,6 +17,10 @@ from cutline.options import ReadOptions
 _CAPTION_SUFFIXES = frozenset(
     ".txt .token .json .jsonl .ndjson .csv .tsv .psv .parquet .tar .tgz .gz .xlsx .xlsm".split()
 )
+
+
+class NoCaptionsError(DataError):
+    """A folder holds none, in any layout."""
 
 
 def detect(data: Path, options: ReadOptions) -> tuple[str, list[Path]]:
@@ -47,9 +52,10 @@ def files_read(sources: Iterable[object], options: ReadOptions | None = None) ->
         yield data
         with suppress(DataError):  # Reading it will say why.
             layout, files = detect(data, options) if data.is_dir() else ("", [data])
-            if layout == "sidecar":
-                files = [it for it in walk(data) if it.suffix.lower() in SUFFIXES]
+            if suffixes := {"sidecar": SUFFIXES, "xmp": xmp.SUFFIXES}.get(layout):
+                files = [it for it in walk(data) if it.suffix.lower() in suffixes]
             yield from files
+            yield from filter(os.path.exists, map(corrections_path, files))
             for folder in {options.splits or file.parent for file in files}:
                 yield from filter(is_split_list, Path(folder).glob("*"))
 
@@ -89,6 +95,7 @@ def _detect_in_folder(folder: Path, options: ReadOptions) -> tuple[str, list[Pat
         and file not in sidecars
         and os.path.isfile(file)
         and not is_split_list(file)
+        and not corrects_another(file)
     ]
     for layout_of in (_layout_of, _likely_layout_of):
         for file in candidates:
@@ -99,9 +106,15 @@ def _detect_in_folder(folder: Path, options: ReadOptions) -> tuple[str, list[Pat
     may_be_apart = options.layout == "sidecar" or (options.images and options.layout is None)
     if not found and may_be_apart and lone_sidecars(files):
         found["sidecar"] = [folder]
+    # Photo managers leave these everywhere, so they count only where nothing else does.
+    if not found and options.layout in (None, "xmp"):
+        if any(pair_sidecars(files, xmp.SUFFIXES).values()):
+            found["xmp"] = [folder]
     if not found:
         kind = f"in the {options.layout} layout " if options.layout else ""
-        raise DataError(f"{folder}: found no captions {kind}here; give the caption file itself")
+        raise NoCaptionsError(
+            f"{folder}: found no captions {kind}here; give the caption file itself"
+        )
     if len(found) > 1:
         each = ", ".join(
             name if parts == [folder] else f"{name} ({parts[0].relative_to(folder)})"

@@ -1,10 +1,10 @@
 """A `Corpus` of examples, its problems, and the entries that a layout's reader yields for it."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from cutline.documents import Decoding
 from cutline.errors import DataError
@@ -125,6 +125,11 @@ class Entry(NamedTuple):
     """Set by layouts that hold their pictures, or that find them on their own."""
     fault: str | None = None
     """Why its captions can't be read."""
+    record: Mapping[str, Any] | None = None
+    """In a layout with columns: the whole row, and which of them were read."""
+    image_column: str = ""
+    caption_columns: tuple[str, ...] = ()
+    delimiter: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,6 +9,7 @@ from itertools import filterfalse
 from pathlib import Path
 
 from cutline.corpus.cells import JoinedTokens, marker_warning
+from cutline.corpus.corrections import corrected, corrections_path, read_corrections
 from cutline.corpus.detection import detect, split_of_file
 from cutline.corpus.examples import (
     UNASSIGNED,
@@ -167,7 +168,13 @@ def _gather(
     by_name: dict[tuple[Path, str | None, str, str], _Gathered] = {}
     for file in files:
         file_split = split_of_file(file, data)
-        for entry in LAYOUTS[layout].read(file, options):
+        entries = LAYOUTS[layout].read(file, options)
+        if corrections := read_corrections(file):
+            entries = corrected(entries, corrections)
+            options.warn(
+                f"{len(corrections):,} pictures have their captions from {corrections_path(file)}"
+            )
+        for entry in entries:
             if isinstance(entry, Problem):
                 problems.append(entry)
                 continue
@@ -185,7 +192,7 @@ def _gather(
             key = (file, split, entry.folder, canonical(entry.name))
             if (item := by_name.get(key)) is None:
                 item = by_name[key] = _Gathered(
-                    entry._replace(captions=()), file, split, file_split
+                    entry._replace(captions=(), record=None), file, split, file_split
                 )
             item.lines.append(entry.line)
             captions = [text for text in map(_tidy, entry.captions) if text]

@@ -3,7 +3,9 @@
 import ipaddress
 import signal
 import socket
+from collections.abc import Callable
 from importlib.util import find_spec
+from typing import Any
 
 from cutline.errors import CutlineError, cause_of, missing_extra
 from cutline.events import Listener, Notice
@@ -21,29 +23,37 @@ def serve(
     listener: Listener,
 ) -> None:
     """Until SIGTERM or Ctrl-C, and then until what is in flight is answered."""
-    if not all(map(find_spec, ("fastapi", "uvicorn", "python_multipart"))):
-        raise missing_extra("serve", "serving")
-    import uvicorn
-
+    require_serving_extra("serving")
     from cutline.server.app import build_app
-    from cutline.server.connections import TimedProtocol
 
     captioner = open_captioner(model, speed, beam, search, listener)
-    with _bound(settings) as listening:
-        app = build_app(captioner, settings)
-        config = uvicorn.Config(
-            app, http=TimedProtocol, log_level="error", server_header=False, ws="none"
-        )
-        server = uvicorn.Server(config)
-        # Uvicorn raises the signal again once it has finished, and an orderly end is no failure.
-        signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))
-        listening.listen()
-        host, port = listening.getsockname()[:2]
-        listener(Notice(f"Serving on http://{f'[{host}]' if ':' in host else host}:{port}"))
-        server.run([listening])
+    with bound(settings) as listening:
+        run_server(build_app(captioner, settings), listening, listener)
 
 
-def _bound(settings: ServerSettings) -> socket.socket:
+def require_serving_extra(purpose: str) -> None:
+    if not all(map(find_spec, ("fastapi", "uvicorn", "python_multipart"))):
+        raise missing_extra("serve", purpose)
+
+
+def run_server(app: Callable[..., Any], listening: socket.socket, listener: Listener) -> None:
+    import uvicorn
+
+    from cutline.server.connections import TimedProtocol
+
+    config = uvicorn.Config(
+        app, http=TimedProtocol, log_level="error", server_header=False, ws="none"
+    )
+    server = uvicorn.Server(config)
+    # Uvicorn raises the signal again once it has finished, and an orderly end is no failure.
+    signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))
+    listening.listen()
+    host, port = listening.getsockname()[:2]
+    listener(Notice(f"Serving on http://{f'[{host}]' if ':' in host else host}:{port}"))
+    server.run([listening])
+
+
+def bound(settings: ServerSettings) -> socket.socket:
     host, port = settings.host, settings.port
     try:
         found = socket.getaddrinfo(host, port, 0, socket.SOCK_STREAM)
@@ -53,10 +63,10 @@ def _bound(settings: ServerSettings) -> socket.socket:
                 f"--host {host}: other machines could reach it, so set {TOKEN_VARIABLE} to a "
                 "secret that clients must send"
             )
-        bound = socket.socket(family, kind, protocol)
+        made = socket.socket(family, kind, protocol)
         if not hasattr(socket, "SO_EXCLUSIVEADDRUSE"):  # On Windows this would share the port.
-            bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        bound.bind(address)
+            made.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        made.bind(address)
     except (OSError, UnicodeError) as error:
         raise CutlineError(f"can't listen on {host}, port {port}: {cause_of(error)}") from error
-    return bound
+    return made

@@ -104,7 +104,7 @@ def build_app(captioner: Captioner, settings: ServerSettings) -> FastAPI:
         give = _giving(content, MEDIA_TYPES[name.split(".")[-1]])
         app.add_api_route(path, give, methods=["GET", "HEAD"], include_in_schema=False)
     for kind in (Refused, RequestValidationError, CutlineError):
-        app.add_exception_handler(kind, _explained)
+        app.add_exception_handler(kind, refusal_for)
     return app
 
 
@@ -119,7 +119,7 @@ def _giving(content: bytes, media_type: str) -> Callable[[], object]:
     return give
 
 
-async def _explained(request: Request, error: Exception) -> Response:
+async def refusal_for(request: Request, error: Exception) -> Response:
     if isinstance(error, Refused):
         return JSONResponse({"error": error.detail}, error.status_code, error.headers)
     if isinstance(error, RequestValidationError):

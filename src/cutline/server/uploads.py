@@ -5,6 +5,7 @@ import base64
 import json
 import re
 from collections.abc import AsyncGenerator
+from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 from fastapi import HTTPException, Request
@@ -26,22 +27,32 @@ class Upload(NamedTuple):
 async def uploads_in(request: Request, most_bytes: int, most_pictures: int) -> list[Upload]:
     """A form's files, a JSON object's `inputs`, or else the body itself."""
     kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-    chunks = _within(request, most_bytes)
+    if kind == "multipart/form-data":
+        async with _in_time():
+            uploads = await _from_form(request, _within(request, most_bytes), most_pictures)
+    else:
+        body = await body_of(request, most_bytes)
+        is_json = kind == "application/json" or body[:1] == b"{"
+        uploads = _from_json(body, most_pictures) if is_json else [Upload(body)]
+    if not uploads:
+        raise HTTPException(422, "the request holds no picture")
+    return uploads
+
+
+async def body_of(request: Request, most_bytes: int) -> bytes:
+    async with _in_time():
+        return b"".join([chunk async for chunk in _within(request, most_bytes)])
+
+
+@asynccontextmanager
+async def _in_time() -> AsyncGenerator[None, None]:
     try:
         async with asyncio.timeout(UPLOAD_SECONDS):
-            if kind == "multipart/form-data":
-                uploads = await _from_form(request, chunks, most_pictures)
-            else:
-                body = b"".join([chunk async for chunk in chunks])
-                is_json = kind == "application/json" or body[:1] == b"{"
-                uploads = _from_json(body, most_pictures) if is_json else [Upload(body)]
+            yield
     except TimeoutError:
         raise HTTPException(408, f"the upload took over {UPLOAD_SECONDS} seconds") from None
     except ClientDisconnect:
         raise HTTPException(400, "the upload was cut short") from None
-    if not uploads:
-        raise HTTPException(422, "the request holds no picture")
-    return uploads
 
 
 async def _within(request: Request, most_bytes: int) -> AsyncGenerator[bytes, None]:

@@ -12,9 +12,8 @@ from PIL import Image, ImageFile
 from PIL.ExifTags import IFD
 from PIL.ExifTags import Base as Tag
 
-from cutline.images import open_picture
-from cutline.writers.boilerplate import written_by_a_person
-from cutline.writers.xmp_packet import (
+from cutline.corpus.boilerplate import written_by_a_person
+from cutline.corpus.xmp_packet import (
     DC,
     EXIF,
     IPTC,
@@ -25,6 +24,7 @@ from cutline.writers.xmp_packet import (
     Property,
     XmpPacket,
 )
+from cutline.images import open_picture
 
 _TITLE, _CREATOR, _RIGHTS = (DC, "title"), (DC, "creator"), (DC, "rights")
 _KEYWORDS, _KEYWORD_PATHS = (DC, "subject"), (LIGHTROOM, "hierarchicalSubject")

@@ -57,9 +57,13 @@ def check_output(
 
 
 def write_output(
-    path: Path, chunks: Iterable[str], owner: str | None = None, rows: Sequence[Row] = ()
+    path: Path,
+    chunks: Iterable[str],
+    owner: str | None = None,
+    rows: Sequence[Row] = (),
+    is_all_ours: bool = True,
 ) -> None:
-    """`rows` are what the chunks say, for `rows_in`."""
+    """`rows` are what the chunks say, for `rows_in`. With a person's text, it gets no receipt."""
     if is_stream(path):
         with naming(path):
             _write(path, chunks)
@@ -68,7 +72,7 @@ def write_output(
     former = _receipt(path) if rows and os.access(path, os.R_OK) else None
     with written_aside(_real(path), owner, same_file=True) as aside:
         _write(aside, chunks)
-        receipt = _give_receipt(aside, rows)
+        receipt = _give_receipt(aside, rows) if is_all_ours else None
     if former not in (None, receipt):
         with suppress(OSError):  # Or the cache would grow by a copy with every rerun.
             os.truncate(str(former), 0)
@@ -85,6 +89,10 @@ def rows_in(path: Path) -> list[Row] | None:
                 return rows
             return [row._replace(file_name=str(then / row.file_name)) for row in rows]
     return None
+
+
+def has_receipt(sha256: str) -> bool:
+    return (cache_root() / "outputs" / sha256).exists()
 
 
 def relative_to(folder: Path, path: str) -> str:

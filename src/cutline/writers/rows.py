@@ -43,7 +43,7 @@ class RowFormat:
     """Lazy, so that each row can be shown as soon as it is made."""
 
 
-def _json(value: object) -> str:
+def json_text(value: object) -> str:
     """Readable, but escaping what UTF-8 can't hold and what some readers take for a line's end."""
     text = json.dumps(value, ensure_ascii=False)
     for risky in (CONTROL, _SURROGATE):
@@ -74,7 +74,7 @@ def _jsonl(rows: Iterable[Row]) -> Iterator[str]:
     for row in rows:
         others = [without_unset(text=text, score=_rounded(it)) for text, it in row.alternatives]
         shown = {"score": _rounded(row.score), "image_id": None, "alternatives": others}
-        yield _json(without_unset(**row._asdict() | shown)) + "\n"
+        yield json_text(without_unset(**row._asdict() | shown)) + "\n"
 
 
 def csv_lines(rows: Iterable[Row], with_confidence: bool = False) -> Iterator[str]:

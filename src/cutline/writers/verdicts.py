@@ -24,6 +24,7 @@ _KIND = "cutline-review"
 
 State = Literal["accepted", "corrected", "replaced", "decorative"]
 """`replaced` is a correction by find and replace, where nobody has looked at the picture yet."""
+_STATES = (None, *get_args(State))
 
 
 class Verdict(NamedTuple):
@@ -37,6 +38,8 @@ class Verdict(NamedTuple):
     captions: tuple[str, ...] = ()
     at: float = 0
     """Seconds since 1970."""
+    otherwise: State | None = None
+    """Of a decorative picture: its state once that mark is taken off."""
 
     @property
     def decorative(self) -> bool:
@@ -106,16 +109,22 @@ class ReviewFile:
         size = self.path.stat().st_size if self.path.exists() else None
         as_left, self._size_as_left = size is not None and size == self._size_as_left, None
         if as_left:
-            with naming(self.path), self.path.open("ab") as file:
-                file.write(b"".join(_line(note._asdict()) for note in notes))
-                file.flush()
-                if durably:
-                    os.fsync(file.fileno())
+            self.append(notes, durably)
         else:  # Which also drops replaced notes, and a line that a kill cut short.
             header = {"kind": _KIND, "format": REVIEW_FORMAT}
             lines = [header, *(note._asdict() for note in self._notes())]
             write_whole(self.path, b"".join(map(_line, lines)), owner=REVIEW_FILE)
         self._size_as_left = self.path.stat().st_size
+
+    def append(self, notes: Iterable[Note], durably: bool = True) -> None:
+        """Without the lock, a review that is open may drop these. So may a line cut short."""
+        with naming(self.path), self.path.open("a+b") as file:
+            file.seek(-1, os.SEEK_END)
+            if file.read(1) == b"\n":
+                file.write(b"".join(_line(note._asdict()) for note in notes))
+                file.flush()
+            if durably:
+                os.fsync(file.fileno())
 
     def _take(self, note: Note) -> None:
         if isinstance(note, Suggestion):
@@ -144,10 +153,11 @@ def held_for_review(folder: Path) -> Iterator[ReviewFile]:
 
 
 class Verdicts:
-    """Looks pictures up in the review files of their folders and those above, read once each."""
+    """Looks pictures up in the review files of their folders and those above."""
 
     def __init__(self) -> None:
-        self._above: dict[str, tuple[ReviewFile, ...]] = {}
+        self._above: dict[str, tuple[Path, ...]] = {}
+        self._read: dict[Path, tuple[tuple[int, int], ReviewFile]] = {}
 
     def of(self, picture: str | Path) -> Verdict | None:
         """The latest verdict on a picture, or None if nobody has reviewed it."""
@@ -158,18 +168,23 @@ class Verdicts:
         )
         return max(found, key=lambda verdict: verdict.at, default=None)
 
-    def files_above(self, path: str | Path) -> tuple[ReviewFile, ...]:
-        """The nearest first."""
+    def files_above(self, path: str | Path) -> list[ReviewFile]:
+        """As they are now, since a person may be reviewing while a long job runs."""
         if (folder := os.path.dirname(path)) not in self._above:
             real = Path(os.path.realpath(folder))
-            if str(real) not in self._above:
-                own = (ReviewFile(real),) if os.path.isfile(real / REVIEW_FILE) else ()
-                self._above[str(real)] = own + (self.files_above(real) if real.name else ())
-            self._above[folder] = self._above[str(real)]
-        return self._above[folder]
+            self._above[folder] = tuple(it / REVIEW_FILE for it in (real, *real.parents))
+        return [self._current(it) for it in self._above[folder] if os.path.isfile(it)]
+
+    def _current(self, path: Path) -> ReviewFile:
+        stamp = ((status := path.stat()).st_size, status.st_mtime_ns)
+        if path not in self._read or self._read[path][0] != stamp:
+            self._read[path] = stamp, ReviewFile(path.parent)
+        return self._read[path][1]
 
 
 def _line(fields: dict[str, Any]) -> bytes:
+    if fields.get("otherwise", "") is None:
+        del fields["otherwise"]
     text = json.dumps(fields, ensure_ascii=False) + "\n"
     return text.encode("utf-8", "backslashreplace")  # A name that is no text gets JSON's escapes.
 
@@ -208,8 +223,9 @@ def _note(fields: object) -> Note:
             "state": state,
             "captions": list(captions),
             "at": int(at) | float(at),
-        } if state in (None, *get_args(State)) and _are_texts(captions):
-            return Verdict(picture, file, state, tuple(captions), at)
+            **rest,
+        } if state in _STATES and rest.get("otherwise") in _STATES and _are_texts(captions):
+            return Verdict(picture, file, state, tuple(captions), at, rest.get("otherwise"))
         case {
             "picture": str(picture),
             "model": str(model),

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Literal
 
+from cutline.corpus.boilerplate import written_by_a_person
+from cutline.corpus.xmp_packet import XmpPacket
 from cutline.errors import DataError
 from cutline.folders import PICTURE_SUFFIXES
-from cutline.writers.boilerplate import written_by_a_person
 from cutline.writers.embedded import Embedded
 from cutline.writers.sidecars import beside, sidecar_content
-from cutline.writers.xmp_packet import XmpPacket
 
 Naming = Literal["auto", "a.xmp", "a.jpg.xmp"]
 
@@ -37,7 +37,7 @@ class XmpSidecars:
         return short if self.naming == "a.xmp" else full
 
     def wants(self, picture: Path) -> bool:
-        packets = {path: _read(path) for path in _both_names(picture)}
+        packets = {path: read_packet(path) for path in _both_names(picture)}
         if self.overwrite:
             return True
         own = packets[self.path_for(picture)]
@@ -64,12 +64,28 @@ class XmpSidecars:
         return packet.to_bytes()
 
 
+def with_correction(picture: Path, sidecar: Path, text: str) -> bytes:
+    """What the sidecar is to hold once a person has written or accepted the caption."""
+    packet = read_packet(sidecar)
+    if text == packet.caption() and packet.descriptions() == packet.others_descriptions():
+        if text or packet.has_description():
+            return sidecar_content(sidecar)
+    embedded = Embedded.of(picture)
+    if embedded.has_broken_xmp and packet.holds_only_captions():
+        raise DataError(
+            f"{picture}: its own XMP is damaged, and a sidecar would hide what that says"
+        )
+    packet = _to_merge_into(sidecar, picture, embedded)
+    packet.correct(text, embedded.has_image_description())
+    return packet.to_bytes()
+
+
 def _to_merge_into(path: Path, picture: Path, embedded: Embedded) -> XmpPacket:
     """Another program's sidecar gains nothing: a person may have taken out what it lacks."""
-    if (packet := _read(path)).holds_only_captions():
+    if (packet := read_packet(path)).holds_only_captions():
         for other in _both_names(picture):
             if other != path:
-                packet.adopt(_read(other))
+                packet.adopt(read_packet(other))
         embedded.copy_into(packet)
     return packet
 
@@ -90,7 +106,7 @@ def _has_a_namesake(picture: Path) -> bool:
     return any(os.path.exists(stem + it) or os.path.exists(stem + it.upper()) for it in others)
 
 
-def _read(path: Path) -> XmpPacket:
+def read_packet(path: Path) -> XmpPacket:
     try:
         return XmpPacket(sidecar_content(path))
     except ValueError as error:

@@ -12,6 +12,7 @@ from cutline.corpus.layouts import (
     records,
     sidecar,
     webdataset,
+    xmp,
 )
 from cutline.options import ReadOptions
 
@@ -39,4 +40,5 @@ LAYOUTS: dict[str, Layout] = {
     "flickr": flickr.LAYOUT,
     "csv": delimited.LAYOUT,
     "sidecar": sidecar.LAYOUT,
+    "xmp": xmp.LAYOUT,
 }

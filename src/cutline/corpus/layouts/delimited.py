@@ -82,7 +82,8 @@ def _read(path: Path, options: Reading) -> Iterator[Entry | Problem]:
             yield malformed(path, line, f"{cause}; a caption that holds the separator needs quotes")
             continue
         values = (unguard_cell(cell.strip()) for cell in fitted)
-        yield columns.entry(dict(zip(header.cells, values, strict=True)), path, line)
+        record = dict(zip(header.cells, values, strict=True))
+        yield columns.entry(record, path, line, table.delimiter)
 
 
 def _header_of(table: Table, options: ReadOptions) -> tuple[Row, int | None]:

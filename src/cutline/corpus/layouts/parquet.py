@@ -74,18 +74,22 @@ class _Cell:
         return place(self.file, f"row {self.row + 1}")
 
     def read_bytes(self) -> bytes:
+        if linked := self.linked_file():
+            return read_within(linked, MAX_FILE_BYTES)
+        return self._content() or b""
+
+    def linked_file(self) -> Path | None:
+        """`datasets` may store the path of a file in its place."""
+        return self.file.parent / self.path if self.path and self._content() is None else None
+
+    def _content(self) -> bytes | None:
         import pyarrow
 
         try:
-            content = _cursor(self.file, self.column, self.file.stat().st_mtime_ns).content(
-                self.row
-            )
+            return _cursor(self.file, self.column, self.file.stat().st_mtime_ns).content(self.row)
         except (pyarrow.ArrowException, OSError, StopIteration) as error:
             _cursor.cache_clear()
             raise OSError(cause_of(error)) from error
-        if content is None and self.path:  # `datasets` may store the path of a file in its place.
-            return read_within(self.file.parent / self.path, MAX_FILE_BYTES)
-        return content or b""
 
 
 def _recognises(path: Path, head: str, options: ReadOptions) -> bool:

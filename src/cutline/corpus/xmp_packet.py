@@ -6,6 +6,7 @@ from typing import Any
 from xml.dom import minidom
 from xml.parsers.expat import ExpatError
 
+from cutline.corpus.boilerplate import written_by_a_person
 from cutline.limits import MAX_NESTING
 
 RDF = "http://www.w3.org/1999/02/22-rdf-syntax-ns#"
@@ -78,6 +79,15 @@ class XmpPacket:
         """Every description and alt text."""
         return {text for name in _DESCRIPTIONS for text in self.values(name)}
 
+    def caption(self) -> str:
+        """The description that programs show, in the default language. Boilerplate is none."""
+        texts = (self._default(name) for name in _DESCRIPTIONS)
+        return next(filter(written_by_a_person, texts), "")
+
+    def has_description(self) -> bool:
+        """Even an empty one, which says that a person wants none."""
+        return any(_DESCRIPTION in _properties(block) for block in self._blocks())
+
     def others_descriptions(self) -> set[str]:
         """Those that cutline didn't write, or that someone has edited since."""
         ours = self.values(_TEXT)
@@ -106,6 +116,28 @@ class XmpPacket:
         block = self._new_block()
         for name, value in (said | {_MODEL: model, _TEXT: text}).items():
             self._put(block, name, [value])
+
+    def correct(self, text: str, hides_exif: bool = False) -> None:
+        """A person's text for the caption and its copies. Other languages and wordings stay."""
+        text, own = _NOT_IN_XML.sub(" ", text).strip(), self.values(_TEXT)
+        stale = {it for old in (self.caption(), *own) for it in (old, _as_alt_text(old))}
+        said = {_DESCRIPTION: text, _ALT_TEXT: _as_alt_text(text), _IMAGE_DESCRIPTION: text}
+        for name, value in said.items():
+            items = [it for block in self._blocks() for it in _items_of(block, name)]
+            for item in items:
+                old = _text_of(item).strip()
+                if (old and old in stale) or (
+                    item is _default_of(items) and not written_by_a_person(old)
+                ):
+                    for child in list(item.childNodes):
+                        item.removeChild(child)
+                    item.appendChild(self._document.createTextNode(value))
+            old = self._default(name)
+            is_wanted = name != _IMAGE_DESCRIPTION or hides_exif or old
+            if not items and is_wanted and (old in stale or not written_by_a_person(old)):
+                self._remove([name])
+                self._put(self._new_block(), name, [value])
+        self._remove((_MODEL, _TEXT))
 
     def add(self, name: Property, values: Iterable[str]) -> None:
         """A list gains those that it lacks. Any other property must have no value yet."""
@@ -146,6 +178,10 @@ class XmpPacket:
     def _blocks(self) -> list[minidom.Element]:
         """The top-level ones only: a face's region, say, has a description of its own."""
         return list(_elements(self._rdf))
+
+    def _default(self, name: Property) -> str:
+        items = [it for block in self._blocks() for it in _items_of(block, name)]
+        return _text_of(_default_of(items)).strip() if items else next(iter(self.values(name)), "")
 
     def _remove(self, names: Iterable[Property]) -> None:
         for block in self._blocks():
@@ -268,6 +304,14 @@ def _is_well_formed(node: Any) -> bool:
         and len(fields) == len(set(fields))
         and all(map(_is_well_formed, [*node.attributes.values(), *inside]))
     )
+
+
+def _items_of(block: minidom.Element, name: Property) -> list[minidom.Element]:
+    return [it for held in _children(block, name) for it in held.getElementsByTagNameNS(RDF, "li")]
+
+
+def _default_of(items: list[minidom.Element]) -> minidom.Element:
+    return next((it for it in items if it.getAttribute("xml:lang") == "x-default"), items[0])
 
 
 def _children(block: minidom.Element, name: Property) -> list[minidom.Element]:
