@@ -33,7 +33,7 @@ def review(
     captioner = None if model is None else _captioner(model)
     with held_for_review(folder) as review_file, bound(settings) as listening:
         session = Session(read_data(path, reading, listener), review_file)
-        suggester = captioner and Suggester(session, captioner, listener)
+        suggester = Suggester(session, captioner, listener) if captioner else None
         for note in session.notes:
             listener(Notice(note, warning=True))
         with suggester.running() if suggester else nullcontext():

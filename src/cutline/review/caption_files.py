@@ -41,7 +41,9 @@ class _NotWritableError(DataError):
     """The file has captions that can't be changed where they stand."""
 
 
-def store_for(file: Path, layout: str, reading: Reading, reach: Reach) -> "CaptionFile":
+def store_for(
+    file: Path, layout: str, reading: Reading, reach: Reach
+) -> "RowStore | CorrectionStore":
     """Once a file has corrections they outrank it, so further changes go to them too."""
     can_be_replaced = all(os.access(it, os.W_OK) for it in (file, file.parent))
     if layout in _WRITABLE_LAYOUTS and can_be_replaced and not is_workbook(file):

@@ -51,7 +51,8 @@ def retrace(
     for text, span, chief in _as_shown(vocabulary, symbols):
         total = sum(taken[at][0][symbols[at]] for at in range(span.start, span.stop))
         own = vocabulary.decode(symbols[chief]) or text
-        others = (it for it in _likeliest(step, *taken[chief.start], spelling) if it[0] != own)
+        scores, state = taken[chief.start]
+        others = (it for it in _likeliest(step, scores, state, spelling) if it[0] != own)
         looked = np.mean(maps[chief], axis=0) if maps else None
         words.append(Word(text, math.exp(total), looked, tuple(islice(others, runners_up))))
     return words

@@ -23,7 +23,7 @@ class ReviewedOutput:
     def __init__(self, output: Path, pictures: Iterable[str]) -> None:
         """The review files are those above the output, and above any of the `pictures`."""
         self._output, verdicts = output, Verdicts()
-        one_a_folder = {os.path.dirname(path): path for path in (output, *pictures)}.values()
+        one_a_folder = {os.path.dirname(path): path for path in (str(output), *pictures)}.values()
         files = {it.path: it for path in one_a_folder for it in verdicts.files_above(path)}
         self._verdicts: list[tuple[ReviewFile, Verdict]] = []
         self._receipts: set[str] = set()

@@ -11,7 +11,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, cast, get_args
 
 from cutline.documents import NewerFormatError, check_format, numbered_lines, parse_json
 from cutline.errors import CutlineError, DataError, cause_of
@@ -225,7 +225,8 @@ def _note(fields: object) -> Note:
             "at": int(at) | float(at),
             **rest,
         } if state in _STATES and rest.get("otherwise") in _STATES and _are_texts(captions):
-            return Verdict(picture, file, state, tuple(captions), at, rest.get("otherwise"))
+            otherwise = cast("State | None", rest.get("otherwise"))
+            return Verdict(picture, file, state, tuple(captions), at, otherwise)
         case {
             "picture": str(picture),
             "model": str(model),
