@@ -28,6 +28,14 @@ class TooManyPixelsError(ImageError):
     """A picture is larger than the limit."""
 
 
+class ReplyError(ImageError):
+    """A large model gave no usable reply for one picture."""
+
+
+class EndpointError(CutlineError):
+    """An endpoint would fail every picture alike."""
+
+
 class DataError(CutlineError):
     """Captions or predictions can't be read or used."""
 
@@ -58,6 +66,11 @@ def missing_extra(extra: str, purpose: str) -> MissingExtraError:
 def require_training_extra(purpose: str) -> None:
     if not all(map(find_spec, ("torch", "transformers", "timm", "onnxscript", "psutil"))):
         raise missing_extra("train", purpose)
+
+
+def require_vlm_extra(purpose: str) -> None:
+    if not all(map(find_spec, ("torch", "torchvision", "transformers"))):
+        raise missing_extra("vlm", purpose)
 
 
 def cause_of(error: BaseException) -> str:

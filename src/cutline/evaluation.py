@@ -1,7 +1,7 @@
 """`evaluate`: caption one split of a corpus, and score the captions."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, Literal
@@ -17,7 +17,15 @@ from cutline.inference.captioner import Captioner, open_for_scores
 from cutline.inference.engine import Caption, Source
 from cutline.metrics.scorer import Scorer, Scores, scoring_inputs
 from cutline.model.folder import DEFAULT_MODEL, Models, each_of
-from cutline.options import Device, Precision, ReadOptions, ScoreOptions, SearchOptions
+from cutline.options import (
+    Asking,
+    Device,
+    Precision,
+    ReadOptions,
+    ScoreOptions,
+    SearchOptions,
+    is_large,
+)
 from cutline.report.pages import checked_page, write_evaluation_report
 
 
@@ -48,6 +56,8 @@ def evaluate(
     device: Device = "auto",
     report: str | os.PathLike[str] | None = None,
     compare: Models = (),
+    endpoint: str | None = None,
+    prompt: str | None = None,
     scoring: ScoreOptions | None = None,
     reading: ReadOptions | None = None,
     on_event: Listener | None = None,
@@ -69,8 +79,8 @@ def evaluate(
         )
     page = checked_page(report, inputs=chain(files_read([data], reading), scoring_inputs(scoring)))
     captioners = [
-        open_for_scores(it, precision, fast, device, backend, decoder)._settled(beam, search)
-        for it in (model, *others)
+        open_for_scores(it, precision, fast, device, backend, decoder, own)._settled(beam, search)
+        for it, own in _each_with_its_own([model, *others], Asking(prompt, endpoint))
     ]
     corpus = read_corpus(data, reading)
     notes = [] if split else _notes_on_the_usual_split(corpus)
@@ -89,7 +99,8 @@ def evaluate(
         read, captions = _captioned(examples, captioner, failures, listener)
         if not read or (said and len(read) < len(examples)):
             which = "a picture" if read else "no picture"
-            can = "can't be read again" if read else "can be read"
+            done = "captioned" if captioner._engine.about.is_costly else "read"
+            can = f"can't be {done} again" if read else f"can be {done}"
             raise DataError(f"{corpus.source}: {which} of its {split} split {can} ({failures[-1]})")
         texts, first = [it.text for it in captions], [it.text for it in said[0]] if said else None
         scored.append(scorer.score(examples := read, texts, first, made_with=made_with))
@@ -101,6 +112,16 @@ def evaluate(
     return Evaluation(
         **vars(scored[0]), split=split, failures=tuple(failures), predictions=tuple(said[0])
     )
+
+
+def _each_with_its_own(models: list[Models], asking: Asking) -> Iterator[tuple[Models, Asking]]:
+    """Beside a model that takes the prompt or the endpoint, those that don't aren't given it."""
+    kinds = [{str(it)[:3] for it in each_of(model) if is_large(it)} for model in models]
+    for model, own in zip(models, kinds, strict=True):
+        takes_prompt = own or not any(kinds)
+        takes_endpoint = "api" in own or not any("api" in it for it in kinds)
+        prompt = asking.prompt if takes_prompt else None
+        yield model, Asking(prompt, asking.endpoint if takes_endpoint else None)
 
 
 def _captioned(

@@ -76,10 +76,14 @@ def load_pixels(
 
 
 def load_preview(
-    image: ImageInput, longest_side: int, name: str | None = None, enlarged: bool = True
+    image: ImageInput,
+    longest_side: int,
+    name: str | None = None,
+    enlarged: bool = True,
+    most_pixels: int | None = None,
 ) -> Image.Image:
     """The picture as the model is given it, but at its own shape."""
-    whole = _load(image, longest_side, name, None)
+    whole = _load(image, longest_side, name, most_pixels)
     scale = longest_side / max(whole.image.size)
     scale = scale if enlarged else min(scale, 1)
     return whole.resized(*(max(1, round(side * scale)) for side in whole.image.size))

@@ -29,7 +29,7 @@ from cutline.writers.journal import Journal, journal_at
 from cutline.writers.output import check_output, is_stream, relative_to, rows_in, write_output
 from cutline.writers.reruns import rerun
 from cutline.writers.reviewed import ReviewedOutput, keeps_its_sidecar
-from cutline.writers.rows import ROW_FORMATS, Row, csv_lines, marked_lines
+from cutline.writers.rows import ROW_FORMATS, Row, csv_lines, marked_lines, tsv_lines
 from cutline.writers.sidecars import Existing, Sidecars, TextSidecars, replace_sidecar
 from cutline.writers.verdicts import Verdicts
 from cutline.writers.xmp import Naming, XmpSidecars
@@ -335,6 +335,8 @@ class Job:
             )
         if self._request.marks_unsure:
             return marked_lines(rows)
+        if self._request.result_format == "text" and output and output.suffix.lower() == ".tsv":
+            return tsv_lines(rows)
         if self._request.result_format == "csv":
             return csv_lines(rows, with_confidence=self._request.min_confidence is not None)
         return ROW_FORMATS[self._request.result_format].render(rows)

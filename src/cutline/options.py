@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
@@ -69,6 +70,58 @@ class Speed:
                 raise CutlineError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
         if self.precision == "int8" and self.device not in ("auto", "cpu"):
             raise CutlineError(f"--precision int8 is for the CPU, not for {self.device}")
+
+
+def is_large(model: object) -> bool:
+    """Whether it names a large model. A folder of that very name wins."""
+    is_named_so = isinstance(model, str) and model.startswith(("api:", "vlm:"))
+    return is_named_so and not os.path.lexists(str(model))
+
+
+@dataclass(frozen=True)
+class Asking:
+    """What a large model is asked, and where."""
+
+    prompt: str | None = None
+    endpoint: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.prompt is not None and not self.prompt.strip():
+            raise CutlineError("--prompt is empty; leave it out for the usual one")
+        if self.prompt and self.prompt.encode(errors="replace").decode() != self.prompt:
+            raise CutlineError("--prompt isn't valid text; check the terminal's encoding")
+
+
+@dataclass(frozen=True)
+class LargeLimits:
+    """Each is read from the variable `CUTLINE_` and its name in capitals."""
+
+    requests: int = 4
+    timeout: float = 120
+    max_tokens: int = 300
+    tiles: int = 0
+
+    @classmethod
+    def from_environment(cls) -> "LargeLimits":
+        return cls(
+            requests=int(_number_in("CUTLINE_REQUESTS", cls.requests, 1, 256)),
+            timeout=_number_in("CUTLINE_TIMEOUT", cls.timeout, 0.01, 86_400),
+            max_tokens=int(_number_in("CUTLINE_MAX_TOKENS", cls.max_tokens, 1, 100_000)),
+            tiles=int(_number_in("CUTLINE_TILES", cls.tiles, 0, 1)),
+        )
+
+    @property
+    def cut_off(self) -> str:
+        return f"the reply was cut off at {self.max_tokens} tokens (CUTLINE_MAX_TOKENS)"
+
+
+def _number_in(variable: str, usual: float, low: float, high: float) -> float:
+    if not (text := os.environ.get(variable, "").strip()):
+        return usual
+    with suppress(ValueError):
+        if low <= (number := type(low)(text)) <= high:
+            return number
+    raise CutlineError(f"{variable} must be a number from {low:,} to {high:,}, not {text!r}")
 
 
 @checked

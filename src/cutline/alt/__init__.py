@@ -166,8 +166,12 @@ def captioned(
     open_model: Callable[[], "Captioner"],
     min_confidence: float,
     listener: Listener,
+    is_final: bool,
 ) -> Iterator[Draft]:
-    """Each page as soon as its pictures are done. One that many pages show is captioned once."""
+    """Each page as soon as its pictures are done. One that many pages show is captioned once.
+
+    A large model keeps its replies until a run `is_final`, so a diff's are not paid for again.
+    """
     pictures = dict.fromkeys(it.picture for draft in drafts for it in draft.missing if it.picture)
     arriving = zip(pictures, _captions(filter(None, pictures), open_model), strict=True)
     results = {}
@@ -180,6 +184,8 @@ def captioned(
                 listener(Progress("Captioning", len(results), len(pictures), "pictures"))
             _settle(missing, results[missing.picture], min_confidence)
         yield draft
+    if is_final and pictures:
+        next(arriving, None)
 
 
 def _captions(

@@ -12,13 +12,14 @@ from cutline.cli import flags
 from cutline.cli.console import NOTHING_DONE, SOME_FAILED, complain, say, showing_progress, warn
 from cutline.errors import CutlineError, printable
 from cutline.limits import LOW_CONFIDENCE
-from cutline.options import Speed
+from cutline.options import Asking, Speed
 
 if TYPE_CHECKING:
     from cutline.alt import Draft
     from cutline.inference.captioner import Captioner
 
 
+@flags.with_option_groups
 def alt(
     paths: Annotated[list[str], Argument(help="Pages of HTML or Markdown, folders and globs.")],
     *,
@@ -40,6 +41,7 @@ def alt(
     precision: flags.PrecisionFlag = "auto",
     fast: flags.Fast = False,
     device: flags.DeviceFlag = "auto",
+    asking: Asking,
 ) -> None:
     """Give alt text to the pictures that lack it, in HTML and Markdown."""
     from cutline.alt import Site, captioned
@@ -58,7 +60,7 @@ def alt(
     def open_model() -> "Captioner":
         from cutline.inference.captioner import open_captioner
 
-        return open_captioner(model or "default", speed, beam)
+        return open_captioner(model or "default", speed, beam, asking=asking)
 
     site = Site(paths, root, fail)
     drafts = list(site.drafts())
@@ -76,7 +78,7 @@ def alt(
         raise typer.Exit(SOME_FAILED if missing or tally["failed"] else 0)
 
     with showing_progress(bar=write or not sys.stdout.isatty()) as listener:
-        for draft in captioned(drafts, open_model, min_confidence, listener):
+        for draft in captioned(drafts, open_model, min_confidence, listener, is_final=write):
             try:
                 if write:
                     draft.write()

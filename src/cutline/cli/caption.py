@@ -14,7 +14,7 @@ from cutline.cli.console import NOTHING_DONE, SOME_FAILED, complain, showing_pro
 from cutline.cli.printing import show_tally
 from cutline.errors import CutlineError
 from cutline.limits import LOW_CONFIDENCE
-from cutline.options import SearchOptions, Speed
+from cutline.options import Asking, SearchOptions, Speed
 
 Format = Literal["text", "jsonl", "csv", "coco", "sidecar", "xmp"]
 
@@ -84,6 +84,7 @@ def caption(
         bool, Option("--dry-run", help="List what would be captioned, and write nothing.")
     ] = False,
     search: SearchOptions,
+    asking: Asking,
 ) -> None:
     """Caption pictures."""
     from cutline.collection import Shard
@@ -127,7 +128,7 @@ def caption(
     )  # fmt: skip
     speed = Speed(precision, fast, device)
     with showing_progress(bar=not (request.gives_rows_back and sys.stdout.isatty())) as listener:
-        captioner = open_captioner(request.models, speed, beam, search, listener)
+        captioner = open_captioner(request.models, speed, beam, search, listener, asking)
         job = Job(request, captioner, listener, lambda error: complain(str(error)))
         for text in job.run(_sources(paths)):
             print(text, end="", flush=True)

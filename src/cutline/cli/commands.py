@@ -22,7 +22,7 @@ from cutline.cli.console import (
 from cutline.cli.printing import print_json, show_corpus, show_model, show_scores
 from cutline.errors import CutlineError, printable
 from cutline.metrics import LABELS
-from cutline.options import Precision, ReadOptions, ScoreOptions, SearchOptions, Speed
+from cutline.options import Asking, Precision, ReadOptions, ScoreOptions, SearchOptions, Speed
 
 
 @flags.with_option_groups
@@ -36,6 +36,11 @@ def train(
         str | None,
         Option("--from", metavar="MODEL", help="Start from a trained model, and add new words."),
     ] = None,
+    teacher: Annotated[
+        str | None,
+        Option(metavar="MODEL", help="A model to caption the pictures that have no caption."),
+    ] = None,
+    asking: Asking,
     resume: Annotated[bool, Option("--resume", help="Continue the run in --out.")] = False,
     device: flags.TrainingDevice = "auto",
     report: flags.Report = None,
@@ -50,6 +55,7 @@ def train(
             result = train(
                 data, out, recipe=recipe, settings=flags.parse_settings(settings),
                 from_model=from_model, resume=resume, device=device, reading=reading,
+                teacher=teacher, endpoint=asking.endpoint, prompt=asking.prompt,
                 report=report, on_event=listener,
             )  # fmt: skip
     except KeyboardInterrupt:
@@ -80,6 +86,7 @@ def evaluate(
     fast: flags.Fast = False,
     device: flags.DeviceFlag = "auto",
     search: SearchOptions,
+    asking: Asking,
     backend: Annotated[
         Literal["onnx", "torch"], Option(help="torch needs the train extra, and no ONNX graphs.")
     ] = "onnx",
@@ -123,7 +130,7 @@ def evaluate(
         result = evaluate(
             data, model or "default", split=split, beam=beam, search=search, backend=backend,
             decoder=decoder, precision=precision, fast=fast, device=device,
-            report=report, compare=compare or (),
+            report=report, compare=compare or (), endpoint=asking.endpoint, prompt=asking.prompt,
             scoring=scoring, reading=reading, on_event=listener,
         )  # fmt: skip
     for failure in result.failures:
@@ -337,6 +344,7 @@ def serve(
     fast: flags.Fast = False,
     device: flags.DeviceFlag = "auto",
     search: SearchOptions,
+    asking: Asking,
 ) -> None:
     """Caption over HTTP, with a page to try it on."""
     from cutline.options import TOKEN_VARIABLE, ServerSettings
@@ -347,5 +355,6 @@ def serve(
         max_megabytes=max_megabytes, max_megapixels=max_megapixels,
     )  # fmt: skip
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # Clients get these.
+    speed = Speed(precision, fast, device)
     with showing_progress() as listener:
-        serve(model or "default", settings, Speed(precision, fast, device), beam, search, listener)
+        serve(model or "default", settings, speed, beam, search, asking, listener)

@@ -9,11 +9,15 @@ from typing import Annotated, Any
 from typer import Option
 
 from cutline.errors import RecipeError
-from cutline.options import Device, Precision, ReadOptions, ScoreOptions, SearchOptions
+from cutline.options import Asking, Device, Precision, ReadOptions, ScoreOptions, SearchOptions
 
 Models = Annotated[
     list[str] | None,
-    Option("--model", metavar="DIR", help="A folder or a hub name. Several: an ensemble."),
+    Option(
+        "--model",
+        metavar="DIR",
+        help="A folder, a hub name, vlm:NAME or api:NAME. Several: an ensemble.",
+    ),
 ]
 Beam = Annotated[
     int | None, Option("--beam", metavar="N", help="Beam width; 1 is greedy. Default: the model's.")
@@ -128,7 +132,19 @@ def _search(
     return SearchOptions(**locals())
 
 
+def _asking(
+    endpoint: Annotated[
+        str | None, Option(metavar="URL", help="Where api:NAME is served. It ends in /v1.")
+    ] = None,
+    prompt: Annotated[
+        str | None, Option(metavar="TEXT", help="What a large model is asked. Default: alt text.")
+    ] = None,
+) -> Asking:
+    return Asking(**locals())
+
+
 _GROUPS: dict[str, Callable[..., object]] = {
+    "asking": _asking,
     "reading": _reading,
     "scoring": _scoring,
     "search": _search,
@@ -136,7 +152,7 @@ _GROUPS: dict[str, Callable[..., object]] = {
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Spread a command's `reading`, `scoring` and `search` into their flags; Typer can't."""
+    """Spread a command's parameters that `_GROUPS` names into their flags; Typer can't."""
     own = inspect.signature(command).parameters
     groups = {name: inspect.signature(_GROUPS[name]).parameters for name in own if name in _GROUPS}
 

@@ -162,19 +162,26 @@ def _show_changes(changes: dict[str, Any]) -> None:
         print(printable(f"  learned: {example['learned']}"))
 
 
+def _credit_of(data: dict[str, Any]) -> str:
+    if teacher := data["teacher"]:
+        return f"{teacher['learned']:,} are model-labelled, by {teacher['name']}."
+    return str(data["credit"])
+
+
 def _of_a_model(facts: dict[str, Any]) -> list[tuple[str, str]]:
     training = facts["training"]
     scores = ", ".join(f"{LABELS.get(name, name)} {it:.1f}" for name, it in facts["scores"].items())
+    against = ", as agreement with the teacher" if training["validated_by_teacher"] else ""
     return [
         ("words", f"{facts['words']:,}, with start, end and unknown"),
         ("folder", f"{facts['path']} ({facts['bytes'] / 1e6:.1f} MB to ship)"),
         *(
-            ("data", f"{it['name']}: {it['images']:,} pictures. {it['credit']}")
+            ("data", f"{it['name']}: {it['images']:,} pictures. {_credit_of(it)}")
             for it in facts["data"]
         ),
         ("made by", training["command"]),
         ("kept", f"epoch {training['best_epoch']} of {len(training['epochs'])}"),
-        ("validation", scores or "none"),
+        ("validation", scores + against if scores else "none"),
         ("confidence", facts["confidence"]),
     ]
 

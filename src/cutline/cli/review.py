@@ -9,7 +9,7 @@ from typer import Argument, Option
 from cutline.cli import flags
 from cutline.cli.console import showing_progress
 from cutline.errors import CutlineError
-from cutline.options import TOKEN_VARIABLE, ReadOptions, ServerSettings
+from cutline.options import TOKEN_VARIABLE, Asking, ReadOptions, ServerSettings
 
 
 @flags.with_option_groups
@@ -24,13 +24,14 @@ def review(
         str, Option(metavar="ADDRESS", help="Beyond loopback, CUTLINE_TOKEN must be set.")
     ] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 takes a free one.")] = 8100,
+    asking: Asking,
     reading: ReadOptions,
 ) -> None:
     """Read and correct captions beside their pictures, on a local page."""
     from cutline.review import review
 
-    if model and no_model:
-        raise CutlineError("give --model or --no-model, not both")
+    if no_model and (model or asking != Asking()):
+        raise CutlineError("--no-model doesn't go with --model, --endpoint or --prompt")
     if reading.splits is not None:
         raise CutlineError("--splits has no use here: every picture is reviewed")
     settings = ServerSettings(
@@ -38,4 +39,4 @@ def review(
         max_megabytes=128, max_megapixels=250,
     )  # fmt: skip
     with showing_progress() as listener:
-        review(data, None if no_model else model or "default", reading, settings, listener)
+        review(data, None if no_model else model or "default", asking, reading, settings, listener)

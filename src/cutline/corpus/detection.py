@@ -14,13 +14,16 @@ from cutline.errors import DataError, some_of
 from cutline.folders import walk
 from cutline.options import ReadOptions
 
+TEACHER_SUFFIX = ".teacher.csv"
+"""Of a teacher's table, which is never taken for a folder's own captions."""
+
 _CAPTION_SUFFIXES = frozenset(
     ".txt .token .json .jsonl .ndjson .csv .tsv .psv .parquet .tar .tgz .gz .xlsx .xlsm".split()
 )
 
 
 class NoCaptionsError(DataError):
-    """A folder holds none, in any layout."""
+    """A folder holds none in any layout, or all that a corpus has are empty."""
 
 
 def detect(data: Path, options: ReadOptions) -> tuple[str, list[Path]]:
@@ -92,6 +95,7 @@ def _detect_in_folder(folder: Path, options: ReadOptions) -> tuple[str, list[Pat
         for file in files
         if file.suffix.lower() in _CAPTION_SUFFIXES
         and ".lemma." not in file.name  # Flickr8k ships its captions a second time, lemmatised.
+        and not file.name.endswith(TEACHER_SUFFIX)
         and file not in sidecars
         and os.path.isfile(file)
         and not is_split_list(file)

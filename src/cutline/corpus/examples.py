@@ -19,8 +19,9 @@ ALL = "all"
 
 ImageId = int | str
 ProblemKind = Literal[
-    "missing picture", "broken picture", "empty caption", "malformed row", "duplicate picture"
-]
+    "missing picture", "broken picture", "empty caption", "malformed row", "duplicate picture",
+    "no reply",
+]  # fmt: skip
 
 _PROBLEMS_SHOWN = 10
 
@@ -44,6 +45,8 @@ class Example:
     picture: Picture | None = None
     """None if the corpus was read without its pictures."""
     empty_captions: int = 0
+    model_labelled: bool = False
+    """Whether a teacher wrote its captions, and no person has checked them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +59,12 @@ class Problem:
 
     def __str__(self) -> str:
         return f"{self.where}: {self.cause}"
+
+
+class Teacher(NamedTuple):
+    name: str
+    prompt: str
+    """Empty for one of cutline's own models."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +82,7 @@ class Corpus:
     """Named by the corpus, but with no caption that isn't empty."""
     warnings: tuple[str, ...] = ()
     """What was guessed in reading it."""
+    teacher: Teacher | None = None
 
     @property
     def name(self) -> str:
@@ -105,7 +115,8 @@ def warn_of(problems: Iterable[Problem], listener: Listener) -> None:
         for problem in found[:_PROBLEMS_SHOWN]:
             listener(Notice(str(problem), warning=True))
         if (rest := len(found) - _PROBLEMS_SHOWN) > 0:
-            more = f"{rest:,} more of the kind {kind!r}; `cutline inspect` lists them all"
+            more = f"{rest:,} more of the kind {kind!r}"
+            more += "" if kind == "no reply" else "; `cutline inspect` lists them all"
             listener(Notice(more, warning=True))
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cutline.corpus.cells import JoinedTokens, marker_warning
 from cutline.corpus.corrections import corrected, corrections_path, read_corrections
-from cutline.corpus.detection import detect, split_of_file
+from cutline.corpus.detection import NoCaptionsError, detect, split_of_file
 from cutline.corpus.examples import (
     UNASSIGNED,
     Corpus,
@@ -120,7 +120,9 @@ def read_corpus(
         else:
             examples.append(item.example(split, item.first.picture if pictures else None))
     if not examples:
-        raise DataError(_why_nothing(path, len(gathered) - len(uncaptioned), problems))
+        is_blank = not captioned and all(it.kind == "empty caption" for it in problems)
+        why = _why_nothing(path, len(captioned), problems)
+        raise NoCaptionsError(why) if is_blank else DataError(why)
     return Corpus(
         source=str(path),
         layout=layout,

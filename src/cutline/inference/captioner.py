@@ -6,6 +6,7 @@ core always has work, and none waits for another in the middle of a layer.
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import lru_cache
 from itertools import chain, islice
@@ -18,7 +19,7 @@ from cutline.errors import CutlineError, ImageError, require_training_extra
 from cutline.events import Listener, Notice, ignore
 from cutline.images import ImageInput, as_it_is_now, is_open_file, name_of
 from cutline.inference.compact import CompactEngine
-from cutline.inference.engine import Caption, Engine, Explains, Source
+from cutline.inference.engine import Caption, Engine, Explains, KeepsReplies, Source
 from cutline.machine import Workers
 from cutline.model.folder import (
     DEFAULT_MODEL,
@@ -28,7 +29,7 @@ from cutline.model.folder import (
     open_models,
 )
 from cutline.model.manifest import MANIFEST_FILE
-from cutline.options import Device, Precision, SearchOptions, Speed
+from cutline.options import Asking, Device, Precision, SearchOptions, Speed, is_large
 from cutline.search.word_details import Word
 
 _Locations = tuple[str | Path, ...]
@@ -45,10 +46,12 @@ class Captioner:
         precision: Precision = "auto",
         fast: bool = False,
         device: Device = "auto",
+        endpoint: str | None = None,
+        prompt: str | None = None,
     ) -> None:
-        speed = Speed(precision, fast, device)
-        self._engine: Engine = _engine_of(model, speed)
-        self._pickled: tuple[object, ...] = (_locations_of(model), speed)
+        speed, asking = Speed(precision, fast, device), Asking(prompt, endpoint)
+        self._engine: Engine = _engine_of(model, speed, asking)
+        self._pickled: tuple[object, ...] = (_locations_of(model), speed, asking)
         self._engine.open(alone=True)
 
     @classmethod
@@ -59,13 +62,18 @@ class Captioner:
         precision: Precision = "auto",
         fast: bool = False,
         device: Device = "auto",
+        endpoint: str | None = None,
+        prompt: str | None = None,
     ) -> "Captioner":
         """Open a model by folder or hub name, the default one, or a list as an ensemble.
 
         The first use fetches the encoder. `auto` is the fastest that this machine does well;
-        `fast` gives up some quality for several times the speed.
+        `fast` gives up some quality for several times the speed. A large model is `vlm:NAME`, or
+        `api:NAME` with its `endpoint`, and takes a `prompt`.
         """
-        return cls(model, precision=precision, fast=fast, device=device)
+        return cls(
+            model, precision=precision, fast=fast, device=device, endpoint=endpoint, prompt=prompt
+        )
 
     @checked
     def caption(
@@ -119,14 +127,14 @@ class Captioner:
 
     def _results(self, sources: Iterable[Source]) -> Iterator[Caption | ImageError]:
         """One for each source, in order."""
-        engine, waiting = self._engine, iter(sources)
-        if not (first := list(islice(waiting, 2))):
+        if not (first := list(islice(waiting := iter(sources), 2))):
             return  # Without opening the model, which may mean a download.
-        pace = engine.open(alone=len(first) == 1)
-        if len(first) == 1:
-            yield from engine.caption(engine.prepare(first, alone=True))
-            return
-        with Workers(pace.workers) as workers:
+        pace = self._engine.open(alone=len(first) == 1)
+        # In this order, so that a stopped job's threads are told before they are waited for.
+        with Workers(pace.workers) as workers, _for_one_job(self._engine) as engine:
+            if len(first) == 1:
+                yield from engine.caption(engine.prepare(first, alone=True))
+                return
             sources = chain(first, waiting)
             prepared = workers.map_batches(engine.prepare, sources, pace.prepared_together)
             yield from workers.map_batches(engine.caption, prepared, pace.captioned_together)
@@ -148,9 +156,10 @@ def open_captioner(
     beam: int | None = None,
     search: SearchOptions | None = None,
     listener: Listener = ignore,
+    asking: Asking | None = None,
 ) -> Captioner:
     """For a command. Model and options are checked now, and the networks are opened when needed."""
-    captioner = Captioner._over(_engine_of(model, speed))._settled(beam, search)
+    captioner = Captioner._over(_engine_of(model, speed, asking))._settled(beam, search)
     own = captioner._engine.about.beam
     if search and not search.sample and beam is None and own and (wide := search.n_best) > own:
         widens = f"--n-best {wide} widens the beam from {own} to {wide}"
@@ -165,8 +174,14 @@ def open_for_scores(
     device: Device,
     backend: str = "onnx",
     decoder: str | None = None,
+    asking: Asking | None = None,
 ) -> Captioner:
     """In fp32, unless another precision is named or the model was exported in one."""
+    if any(map(is_large, each_of(model))):
+        if backend == "torch":
+            raise CutlineError("--backend is for cutline's own models, and not for a large one")
+        return Captioner._over(_engine_of(model, Speed(precision or "auto", fast, device), asking))
+    _refuse(asking)
     models = open_models(model)
     if backend == "torch":
         require_training_extra("--backend torch")
@@ -177,8 +192,28 @@ def open_for_scores(
     return Captioner._over(CompactEngine.on_onnx(models, Speed(precision or usual, fast, device)))
 
 
-def _engine_of(model: Models, speed: Speed) -> Engine:
+def _engine_of(model: Models, speed: Speed, asking: Asking | None) -> Engine:
+    if large := [str(it) for it in each_of(model) if is_large(it)]:
+        if len(each_of(model)) > 1:
+            raise CutlineError(f"{large[0]} can't be part of an ensemble; give one --model")
+        from cutline.inference.large import large_engine
+
+        return large_engine(large[0], speed, asking or Asking())
+    _refuse(asking)
     return CompactEngine.on_onnx(open_models(model), speed)
+
+
+def _refuse(asking: Asking | None) -> None:
+    if asking and asking.endpoint is not None:
+        raise CutlineError("--endpoint goes with a model named api:NAME")
+    if asking and asking.prompt is not None:
+        raise CutlineError(
+            "--prompt goes with a model named api:NAME or vlm:NAME; cutline's own take --opening"
+        )
+
+
+def _for_one_job(engine: Engine) -> AbstractContextManager[Engine]:
+    return engine.for_one_job() if isinstance(engine, KeepsReplies) else nullcontext(engine)
 
 
 def _captions_among(
@@ -204,26 +239,39 @@ def caption(
     precision: Precision = "auto",
     fast: bool = False,
     device: Device = "auto",
+    endpoint: str | None = None,
+    prompt: str | None = None,
 ) -> Caption:
     """Caption one picture. The model stays open for the next call."""
-    captioner = _reopen(_locations_of(model), Speed(precision, fast, device))
-    return captioner.caption(image, beam=beam, search=search)
+    speed, asking = Speed(precision, fast, device), Asking(prompt, endpoint)
+    return _reopen(_locations_of(model), speed, asking).caption(image, beam=beam, search=search)
 
 
 def _locations_of(model: Models) -> _Locations:
-    return tuple(
-        str(it) if it == DEFAULT_MODEL or is_on_the_hub(it) else Path(os.path.realpath(it))
-        for it in each_of(model)
-    )
+    return tuple(map(_location_of, each_of(model)))
 
 
-def _reopen(locations: _Locations, speed: Speed | None = None) -> Captioner:
+def _location_of(model: str | os.PathLike[str]) -> str | Path:
+    """What another process, in another folder, would find it by."""
+    if is_large(model):
+        kind, _, name = str(model).partition(":")
+        is_a_folder = kind == "vlm" and os.path.isdir(name)
+        return f"vlm:{os.path.realpath(name)}" if is_a_folder else str(model)
+    is_a_name = model == DEFAULT_MODEL or is_on_the_hub(model)
+    return str(model) if is_a_name else Path(os.path.realpath(model))
+
+
+def _reopen(
+    locations: _Locations, speed: Speed | None = None, asking: Asking | None = None
+) -> Captioner:
     manifests = [Path(location) / MANIFEST_FILE for location in locations]
     written_at = tuple(it.stat().st_mtime_ns for it in manifests if it.is_file())
-    return _load_once(locations, speed or Speed(), written_at)
+    return _load_once(locations, speed or Speed(), asking or Asking(), written_at)
 
 
 @lru_cache(maxsize=2)
-def _load_once(locations: _Locations, speed: Speed, written_at: tuple[int, ...]) -> Captioner:
+def _load_once(
+    locations: _Locations, speed: Speed, asking: Asking, written_at: tuple[int, ...]
+) -> Captioner:
     """A worker unpickles a captioner for every task, and should open each model only once."""
-    return Captioner(locations, **vars(speed))
+    return Captioner(locations, **vars(speed), **vars(asking))

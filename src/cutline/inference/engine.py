@@ -4,6 +4,7 @@ The protocol asks for little: a score, a confidence and attention are things tha
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
@@ -53,6 +54,10 @@ class About(NamedTuple):
     """The share of each side, about the centre, that the model looks at."""
     beam: int | None = None
     """The width that it searches with unless it is told another."""
+    destination: str = ""
+    """The host that it sends pictures to, if it does."""
+    is_costly: bool = False
+    """Whether a caption takes seconds or money, so that none is made on the off chance."""
 
     @classmethod
     def of(cls, models: Sequence[ModelFolder]) -> "About":
@@ -95,6 +100,14 @@ class Engine(Protocol):
 
     def caption(self, prepared: Sequence[Any]) -> list[Caption | ImageError]:
         """An ImageError keeps its place."""
+
+
+@runtime_checkable
+class KeepsReplies(Protocol):
+    """An engine whose captions are too dear to be made twice."""
+
+    def for_one_job(self) -> AbstractContextManager[Engine]:
+        """What it has been told is forgotten only if the block runs to its end."""
 
 
 @runtime_checkable

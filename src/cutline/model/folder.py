@@ -13,6 +13,7 @@ from cutline.files import sha256_of
 from cutline.hub import hub_file, is_hub_name, why_it_failed
 from cutline.model.manifest import FIRST_SEALED_FORMAT, MANIFEST_FILE, MODEL_FORMAT, Manifest
 from cutline.model.seal import fits, seal_of, staged
+from cutline.options import is_large
 from cutline.text.vocabulary import Vocabulary
 
 VOCABULARY_FILE = "vocabulary.json"
@@ -43,6 +44,11 @@ class ModelFolder:
 
     @classmethod
     def open(cls, model: str | os.PathLike[str]) -> "ModelFolder":
+        if is_large(model):
+            raise ModelError(
+                f"{model} is a large model, which can caption and teach; explain, export, info "
+                "and --from need one of cutline's own, which `train --teacher` makes from it"
+            )
         path = _DEFAULT_FOLDER if model == DEFAULT_MODEL else Path(model)
         name = DEFAULT_MODEL if path == _DEFAULT_FOLDER else Path(os.path.realpath(path)).name
         if is_on_the_hub(model):

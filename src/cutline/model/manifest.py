@@ -72,6 +72,17 @@ class EncoderRecord(_Record):
         return config
 
 
+class TeacherRecord(_Record):
+    """The model that wrote a corpus's captions."""
+
+    name: str
+    prompt: str
+    learned: int
+    """Training pictures whose captions no person has checked."""
+    validated: int
+    """The same, of validation pictures."""
+
+
 class DataRecord(_Record):
     """One corpus's share of the training split."""
 
@@ -79,6 +90,7 @@ class DataRecord(_Record):
     images: int
     captions: int
     credit: str = ""
+    teacher: TeacherRecord | None = None
 
 
 class EpochRecord(_Record):
@@ -95,6 +107,8 @@ class TrainingRecord(_Record):
     best_epoch: int
     validation_images: int
     epochs: tuple[EpochRecord, ...]
+    validated_by_teacher: bool = False
+    """Whether the scores measure only agreement with a teacher."""
 
 
 class ExportRecord(_Record):

@@ -1,16 +1,16 @@
 """A model folder on torch, for the engine that otherwise runs ONNX Runtime."""
 
-import re
 from collections.abc import Sequence
 
 import torch
 
-from cutline.errors import CutlineError, RecipeError
+from cutline.errors import RecipeError
 from cutline.images import Pixels
 from cutline.inference.compact import CompactEngine, Networks
 from cutline.inference.onnx import Array
 from cutline.model.folder import ModelFolder
 from cutline.networks.decoder import pool_for, stepper, trained_decoder
+from cutline.networks.devices import device_named
 from cutline.networks.encoder import reload_encoder
 from cutline.options import Speed
 from cutline.search import State
@@ -63,21 +63,3 @@ class TorchDecoder:
     def start(self, features: Array, embedding: Array) -> State:
         grid, whole = (torch.from_numpy(part).to(self._device) for part in (features, embedding))
         return self._decoder.start(self._pool(grid), whole)
-
-
-def device_named(name: str = "auto") -> torch.device:
-    """`auto` is a GPU if torch sees one."""
-    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d{1,2})?", name):
-        raise CutlineError(f"--device must be auto, cpu, cuda, cuda:N or mps, not {name!r}")
-    if name == "cpu":
-        return torch.device(name)
-    seen = {
-        "cuda": torch.cuda.device_count() if torch.cuda.is_available() else 0,
-        "mps": int(torch.backends.mps.is_available()),
-    }
-    if name == "auto":
-        return torch.device(next((kind for kind, count in seen.items() if count), "cpu"))
-    kind, _, number = name.partition(":")
-    if int(number or 0) >= seen[kind]:
-        raise CutlineError(f"--device {name}: torch sees {seen[kind] or 'no'} {kind} devices")
-    return torch.device(kind, int(number)) if number else torch.device(kind)

@@ -7,7 +7,7 @@ from cutline.errors import CutlineError
 from cutline.events import Listener, Notice
 from cutline.inference.captioner import Captioner, open_captioner
 from cutline.model.folder import Models
-from cutline.options import ReadOptions, SearchOptions, ServerSettings, Speed
+from cutline.options import Asking, ReadOptions, SearchOptions, ServerSettings, Speed
 from cutline.review.data import read_data, review_folder
 from cutline.review.session import Session
 from cutline.review.suggestions import Suggester
@@ -21,6 +21,7 @@ _SUGGESTIONS = 3
 def review(
     path: Path,
     model: Models | None,
+    asking: Asking,
     reading: ReadOptions,
     settings: ServerSettings,
     listener: Listener,
@@ -30,7 +31,7 @@ def review(
     from cutline.review.app import build_app
 
     folder = review_folder(path, reading)
-    captioner = None if model is None else _captioner(model)
+    captioner = None if model is None else _captioner(model, asking)
     with held_for_review(folder) as review_file, bound(settings) as listening:
         session = Session(read_data(path, reading, listener), review_file)
         suggester = Suggester(session, captioner, listener) if captioner else None
@@ -40,8 +41,8 @@ def review(
             run_server(build_app(session, suggester, settings), listening, listener)
 
 
-def _captioner(model: Models) -> Captioner:
-    captioner = open_captioner(model, Speed())
+def _captioner(model: Models, asking: Asking) -> Captioner:
+    captioner = open_captioner(model, Speed(), asking=asking)
     try:
         return captioner._settled(None, SearchOptions(n_best=_SUGGESTIONS))
     except CutlineError:  # An engine without a beam has no runners-up.

@@ -25,7 +25,7 @@ class Suggester:
         self._session, self._captioner, self._listener = session, captioner, listener
         self._model = captioner._engine.mark()
         self._in_view: Sequence[Item] = ()
-        self._rest = deque(session.data.items)
+        self._rest = deque(() if captioner._engine.about.is_costly else session.data.items)
         self._unreadable: set[str] = set()
         self._wake, self._stopped = threading.Event(), False
 

@@ -11,7 +11,7 @@ from cutline.errors import CutlineError, cause_of, missing_extra
 from cutline.events import Listener, Notice
 from cutline.inference.captioner import open_captioner
 from cutline.model.folder import Models
-from cutline.options import TOKEN_VARIABLE, SearchOptions, ServerSettings, Speed
+from cutline.options import TOKEN_VARIABLE, Asking, SearchOptions, ServerSettings, Speed
 
 
 def serve(
@@ -20,13 +20,14 @@ def serve(
     speed: Speed,
     beam: int | None,
     search: SearchOptions,
+    asking: Asking,
     listener: Listener,
 ) -> None:
     """Until SIGTERM or Ctrl-C, and then until what is in flight is answered."""
     require_serving_extra("serving")
     from cutline.server.app import build_app
 
-    captioner = open_captioner(model, speed, beam, search, listener)
+    captioner = open_captioner(model, speed, beam, search, listener, asking)
     with bound(settings) as listening:
         run_server(build_app(captioner, settings), listening, listener)
 

@@ -16,7 +16,7 @@ from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException as Refused
 
 from cutline._version import VERSION
-from cutline.errors import CutlineError
+from cutline.errors import CutlineError, EndpointError
 from cutline.inference.captioner import Captioner
 from cutline.inference.engine import Source
 from cutline.options import MOST_PICTURES_A_REQUEST, TOKEN_VARIABLE, ServerSettings
@@ -125,7 +125,7 @@ async def refusal_for(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         fault = error.errors()[0]
         return JSONResponse({"error": f"{fault['loc'][-1]}: {fault['msg']}"}, 422)
-    return JSONResponse({"error": str(error)}, 500)
+    return JSONResponse({"error": str(error)}, 502 if isinstance(error, EndpointError) else 500)
 
 
 def check_allowed(request: Request, settings: ServerSettings) -> None:

@@ -4,9 +4,11 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from cutline.errors import ImageError, TooManyPixelsError
+from cutline.errors import ImageError, ReplyError, TooManyPixelsError
 from cutline.search.word_details import Word
 from cutline.server.batching import Outcome
+
+_STATUSES: dict[type[ImageError], int] = {TooManyPixelsError: 413, ReplyError: 502}
 
 
 class Refusal(BaseModel):
@@ -61,7 +63,7 @@ class Health(BaseModel):
 
 def reply_to(outcome: Outcome, name: str | None) -> Captioned | Failed:
     if isinstance(outcome, ImageError):
-        status = 413 if isinstance(outcome, TooManyPixelsError) else 422
+        status = _STATUSES.get(type(outcome), 422)
         return Failed(file_name=name, error=str(outcome), status=status)
     caption, words = outcome
     return Captioned(
@@ -113,6 +115,7 @@ REFUSALS: dict[int | str, dict[str, Any]] = {
         408: "The upload took too long.",
         413: "Too many bytes, pictures or pixels.",
         422: "No picture could be read.",
+        502: "A large model gave no usable reply.",
         503: "The queue is full. Retry-After says how long to wait.",
     }.items()
 }

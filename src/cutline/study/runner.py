@@ -20,7 +20,7 @@ from cutline.model.decoders import decoder_parameters
 from cutline.model.encoders import DEFAULT_ENCODER, known_encoder
 from cutline.model.folder import ModelFolder
 from cutline.model.manifest import MANIFEST_FILE
-from cutline.networks.torch_engine import device_named
+from cutline.networks.devices import device_named
 from cutline.options import ScoreOptions, SearchOptions, Speed
 from cutline.recipe import Recipe
 from cutline.study.design import Study, Trial, digest_of

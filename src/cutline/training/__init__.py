@@ -2,17 +2,18 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cutline.arguments import checked
-from cutline.corpus.detection import files_read
+from cutline.corpus.detection import NoCaptionsError, files_read
 from cutline.corpus.reader import read_corpus
-from cutline.errors import DataError, ModelError, explained, require_training_extra
+from cutline.errors import CutlineError, DataError, ModelError, explained, require_training_extra
 from cutline.events import Listener, ignore
 from cutline.machine import is_leader
 from cutline.model.folder import ModelFolder
-from cutline.options import ReadOptions
+from cutline.options import Asking, ReadOptions, Speed
 from cutline.recipe import load_recipe
 from cutline.report.pages import checked_page
 
@@ -40,6 +41,9 @@ def train(
     recipe: str | os.PathLike[str] | None = None,
     settings: Mapping[str, object] | None = None,
     from_model: str | os.PathLike[str] | None = None,
+    teacher: str | os.PathLike[str] | None = None,
+    endpoint: str | None = None,
+    prompt: str | None = None,
     resume: bool = False,
     device: str = "auto",
     report: str | os.PathLike[str] | None = None,
@@ -50,6 +54,7 @@ def train(
 
     `recipe` is a name or a TOML file: `default` if not given, or a resumed run's own. `settings`
     change it, by dotted key: `{"train.epochs": 5}`. `from_model` is a trained model to start from.
+    A `teacher` captions the pictures that have no caption; `endpoint` and `prompt` are for it.
     """
     name, settings = None if recipe is None else os.fspath(recipe), settings or {}
     origin = None if from_model is None else ModelFolder.open(from_model)
@@ -62,14 +67,33 @@ def train(
     page = checked_page(report, needs_plots=True, inputs=files_read(sources, reading))
     if not sources:
         raise DataError("there is nothing to train on: give a folder or a caption file")
-    corpora = [read_corpus(source, reading, among_others=len(sources) > 1) for source in sources]
+    listener = on_event if on_event and is_leader() else ignore
+    asking, captioner = Asking(prompt, endpoint), None
+    if teacher is not None:
+        from cutline.inference.captioner import open_captioner
 
-    from cutline.training.request import Request
+        is_on_the_cpu = device == "cpu" and not str(teacher).startswith("api:")
+        speed = Speed(device="cpu" if is_on_the_cpu else "auto")
+        captioner = open_captioner(teacher, speed, asking=asking)
+    elif asking != Asking():
+        raise CutlineError("--endpoint and --prompt go with --teacher")
+    corpora = []
+    for source in sources:
+        with suppress(NoCaptionsError) if captioner else nullcontext():
+            corpora.append(read_corpus(source, reading, among_others=len(sources) > 1))
+
+    from cutline.training.request import Request, check_beforehand
     from cutline.training.run import run_training
 
-    listener = on_event if on_event and is_leader() else ignore
     try:
         request = Request(corpora, Path(out), name, settings, origin, resume, device, page)
+        if captioner:
+            from cutline.training.teacher import Teaching
+
+            check_beforehand(request)
+            paths, reading = list(map(Path, sources)), reading or ReadOptions()
+            teaching = Teaching(paths, captioner, reading, Path(out), listener)
+            request = replace(request, corpora=teaching.completed(corpora))
         run, lost = run_training(request, listener)
     except OSError as error:
         raise ModelError(explained(error, out)) from error

@@ -137,14 +137,14 @@ def _checksum(run: str, tensors: Mapping[str, Tensor]) -> str:
 @contextmanager
 def claimed(folder: Path, resume: bool) -> Iterator[Run | None]:
     """Hold `folder` for one run, and yield the run to continue if there is one."""
-    _earlier_run(folder, resume)  # Before the lock, so that a refused folder isn't even touched.
+    earlier_run(folder, resume)  # Before the lock, so that a refused folder isn't even touched.
     with locked_folder(folder, ModelError(f"{folder}: another run is training there now")):
         for leftover in leftovers_in(folder):
             leftover.unlink()
-        yield _earlier_run(folder, resume)
+        yield earlier_run(folder, resume)
 
 
-def _earlier_run(folder: Path, resume: bool) -> Run | None:
+def earlier_run(folder: Path, resume: bool) -> Run | None:
     if not folder.exists():
         return None
     if not folder.is_dir():

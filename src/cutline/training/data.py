@@ -5,6 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from cutline.corpus.pictures import check_pictures
 from cutline.corpus.splits import hashed_split
 from cutline.errors import DataError, RecipeError
 from cutline.events import Listener, Notice
-from cutline.model.manifest import DataRecord
+from cutline.model.manifest import DataRecord, TeacherRecord
 from cutline.networks.decoder import Captions
 from cutline.recipe import StageSettings, TextSettings
 from cutline.text.codes import grown, kept_tokens, made_exact, new_vocabulary, word_splitter
@@ -29,6 +30,8 @@ from cutline.text.words import UNKNOWN, can_begin
 _BATCHES_SORTED_TOGETHER = 32
 # With `batch_size = "auto"`, a small corpus gets small batches and so enough updates to learn.
 _AUTO_UPDATES_AN_EPOCH, _AUTO_SMALLEST = 50, 8
+# A person's caption counts as this many of a teacher's.
+_PERSONS_WEIGHT = 3
 
 
 class Keyed(NamedTuple):
@@ -41,6 +44,7 @@ class Sample(NamedTuple):
 
     key: bytes
     captions: list[list[int]]
+    weight: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,11 @@ class TrainingData:
             captions = sum(len(example.captions) for _, example in own_train)
             records.append(
                 DataRecord(
-                    name=corpus.name, images=len(own_train), captions=captions, credit=corpus.credit
+                    name=corpus.name,
+                    images=len(own_train),
+                    captions=captions,
+                    credit=corpus.credit,
+                    teacher=_teacher_of(corpus, own_train, own_validation),
                 )
             )
         if not train:
@@ -86,6 +94,7 @@ class TrainingData:
         for part in (self.train, self.validation):
             for key, example in part:
                 digest.update(key + json.dumps(example.captions).encode())
+                digest.update(b"taught" * example.model_labelled)
             digest.update(b"\n")
         return digest.hexdigest()
 
@@ -122,8 +131,19 @@ class TrainingData:
                 if (words := words_of(caption))
             ]
             if captions:
-                samples.append(Sample(key, captions))
-        return samples
+                weight = 1 if example.model_labelled else _PERSONS_WEIGHT
+                samples.append(Sample(key, captions, weight))
+        mean = fmean(it.weight for it in samples) if samples else 1
+        return [it._replace(weight=it.weight / mean) for it in samples]
+
+
+def _teacher_of(
+    corpus: Corpus, train: list[Keyed], validation: list[Keyed]
+) -> TeacherRecord | None:
+    if corpus.teacher is None:
+        return None
+    learned, validated = (sum(it.model_labelled for _, it in own) for own in (train, validation))
+    return TeacherRecord(**corpus.teacher._asdict(), learned=learned, validated=validated)
 
 
 def _split_afresh(corpus: Corpus, listener: Listener) -> Corpus:

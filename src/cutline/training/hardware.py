@@ -12,7 +12,7 @@ import torch
 
 from cutline.errors import RecipeError
 from cutline.machine import usable_cores
-from cutline.networks.torch_engine import device_named
+from cutline.networks.devices import device_named, has_fast_bfloat16
 
 _WATCHED_SECONDS = 0.5
 _TOLERATED_LOAD = 0.3  # Of one core, by other programs.
@@ -26,13 +26,9 @@ class Hardware:
 
     @classmethod
     def detect(cls, precision: str, device: torch.device) -> "Hardware":
-        if device.type == "cuda":
-            with torch.cuda.device(device):
-                fast = torch.cuda.is_bf16_supported(including_emulation=False)
-            if precision == "bfloat16" and not fast:
-                raise RecipeError("train.precision: this GPU has no bfloat16")
-        else:
-            fast = device.type == "cpu" and _cpu_has_bfloat16()
+        fast = has_fast_bfloat16(device)
+        if device.type == "cuda" and precision == "bfloat16" and not fast:
+            raise RecipeError("train.precision: this GPU has no bfloat16")
         fastest = "bfloat16" if fast else "float32"
         return cls(device, fastest if precision == "auto" else precision)
 
@@ -117,9 +113,3 @@ def operations_a_second(device: str) -> float:
         times.append(time.perf_counter() - began)
     # All the rest of a step is no faster in half precision, so about half of its gain is lost.
     return 2 * size**3 / min(times) / (1 if dtype == torch.float32 else 2)
-
-
-def _cpu_has_bfloat16() -> bool:
-    # Torch also offers bfloat16 where it must emulate it, which is slower than float32.
-    probe = getattr(torch.cpu, "_is_avx512_bf16_supported", None)
-    return bool(probe and probe())

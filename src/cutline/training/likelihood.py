@@ -37,14 +37,17 @@ class Likelihood:
         self._decoder, self._settings, self._hardware = decoder, settings, hardware
 
     def __call__(self, part: Part) -> tuple[Tensor, float]:
-        captions, _ = pack_captions([it.captions for it in part.samples], self._hardware.device)
+        own = [it.captions for it in part.samples]
+        captions, places = pack_captions(own, self._hardware.device)
         with self._hardware.autocast():
             logits, coverage = self._decoder(part.features, part.embedding, captions)
         lengths = [len(symbols) - 1 for sample in part.batch for symbols in sample.captions]
-        loss = nn.functional.cross_entropy(
-            logits.to(part.features.dtype), captions.targets, reduction="sum",
+        surprise = nn.functional.cross_entropy(
+            logits.to(part.features.dtype), captions.targets, reduction="none",
             label_smoothing=self._settings.label_smoothing,
-        ) / sum(lengths)  # fmt: skip
+        )  # fmt: skip
+        weights = surprise.new_tensor([it.weight for it in part.samples for _ in it.captions])
+        loss = (surprise * weights[places]).sum() / sum(lengths)
         if coverage is not None:
             penalties = (1 - coverage.to(part.features.dtype)).square().flatten(1).mean(dim=1)
             loss = loss + self._settings.attention_penalty * penalties.sum() / len(lengths)

@@ -25,7 +25,13 @@ from cutline.model.folder import (
     VOCABULARY_FILE,
     ModelFolder,
 )
-from cutline.model.manifest import DataRecord, EncoderRecord, Manifest, TrainingRecord
+from cutline.model.manifest import (
+    DataRecord,
+    EncoderRecord,
+    Manifest,
+    TeacherRecord,
+    TrainingRecord,
+)
 from cutline.model.seal import write_sealed
 from cutline.networks.decoder import Decoder
 from cutline.networks.encoder import Encoder
@@ -86,10 +92,11 @@ class Publisher:
             decoder_parameters=self.weights.decoder._counted_parameters(),
             data=(*self.data, *inherited),
             training=TrainingRecord(
-                command=_command(run, [record.name for record in self.data]),
+                command=_command(run, self.data),
                 best_epoch=run.best_epoch,
                 validation_images=self.validation_images,
                 epochs=tuple(run.epochs),
+                validated_by_teacher=any(it.teacher and it.teacher.validated for it in self.data),
             ),
             scores=run.epochs[run.best_epoch - 1].scores,
             graphs={name: graph.weights for name, graph in self.graphs.items()},
@@ -99,10 +106,16 @@ class Publisher:
         write_model(self.folder, manifest, self.vocabulary, *weights, self.graphs, run.confidence)
 
 
-def _command(run: Run, corpora: Sequence[str]) -> str:
+def _command(run: Run, data: Sequence[DataRecord]) -> str:
     """The command that makes this run, naming the data without saying where the user keeps it."""
+    corpora = [it.name for it in data if not it.teacher]
+    corpora += [it.name for it in data if it.teacher and it.name not in corpora]
     words = ["cutline", "train", *corpora, "--out", "MODEL", "--recipe", run.recipe_name]
     words += ["--from", run.origin.name] if run.origin else []
+    if teacher := next((it.teacher for it in data if it.teacher), None):
+        words += ["--teacher", teacher.name]
+        words += ["--endpoint", "URL"] if teacher.name.startswith("api:") else []
+        words += ["--prompt", teacher.prompt] if teacher.prompt else []
     plain = load_recipe(run.recipe_name).flat()
     for key, value in run.recipe.flat().items():
         is_brought = run.origin is not None and is_fixed_by_weights(key) and key != "decoder.kind"
@@ -153,14 +166,14 @@ def model_card(manifest: Manifest, vocabulary: Vocabulary) -> str:
     for data in manifest.data:
         lines.append(
             f"- {_literal(data.name)}: {data.images:,} training pictures, {data.captions:,} "
-            f"captions. {data.credit}".rstrip()
+            f"captions. {_credit_of(data.teacher) if data.teacher else data.credit}".rstrip()
         )
     lines += ["", "## Scores", ""]
     if manifest.scores:
         lines += [
             f"Epoch {training.best_epoch} of {len(training.epochs)}, on "
             f"{training.validation_images:,} validation pictures, with beam "
-            f"{manifest.recipe.search.beam}. {_how_chosen(manifest)}",
+            f"{manifest.recipe.search.beam}. {_how_chosen(manifest)}{_caveat(manifest)}",
             "",
             "| " + " | ".join(LABELS[name] for name in manifest.scores) + " |",
             "|" + "---|" * len(manifest.scores),
@@ -176,6 +189,20 @@ def model_card(manifest: Manifest, vocabulary: Vocabulary) -> str:
         + ("." if manifest.confidence == "calibrated" else ", but is uncalibrated."),
     ]  # fmt: skip
     return _signed("\n".join(lines) + "\n\n")
+
+
+def _credit_of(teacher: TeacherRecord) -> str:
+    asked = f", asked {_literal(teacher.prompt)}" if teacher.prompt else ""
+    return (
+        f"The teacher was {_literal(teacher.name)}{asked}. The captions of {teacher.learned:,} "
+        "pictures are model-labelled: no person checked them. The teacher's terms may apply."
+    )
+
+
+def _caveat(manifest: Manifest) -> str:
+    if manifest.training.validated_by_teacher:
+        return " Their captions are model-labelled, so these measure agreement with the teacher."
+    return ""
 
 
 def _how_chosen(manifest: Manifest) -> str:

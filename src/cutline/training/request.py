@@ -8,9 +8,10 @@ from cutline.corpus.examples import Corpus
 from cutline.errors import RecipeError
 from cutline.model.decoders import DECODERS
 from cutline.model.folder import ModelFolder
+from cutline.networks.devices import device_named
 from cutline.recipe import STAGES, Recipe, load_recipe
 from cutline.text.words import split_words
-from cutline.training.checkpoint import Run
+from cutline.training.checkpoint import Run, earlier_run
 from cutline.training.optimisers import epochs_of, next_stage
 
 # A trained model's weights and codes mean nothing under other values of these.
@@ -77,6 +78,14 @@ def choose_recipe(request: Request, origin: Recipe | None, earlier: Run | None) 
             f"cutline import code. If you trust it, add --set decoder.kind={kind}"
         )
     return recipe
+
+
+def check_beforehand(request: Request) -> None:
+    """Refuse now what would otherwise be refused after a teacher's hours of work."""
+    device_named(request.device)
+    earlier = earlier_run(request.folder, request.resume)
+    if earlier is None:
+        choose_recipe(request, request.origin.manifest.recipe if request.origin else None, None)
 
 
 def idle_keys(recipe: Recipe, settings: Mapping[str, object]) -> list[str]:

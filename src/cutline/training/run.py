@@ -10,8 +10,8 @@ from cutline.corpus.examples import Problem
 from cutline.errors import DataError, ModelError
 from cutline.events import KeepingWarnings, Listener, Notice
 from cutline.networks.decoder import Decoder, build_decoder, pool_for
+from cutline.networks.devices import device_named
 from cutline.networks.encoder import Encoder, load_encoder, reload_encoder
-from cutline.networks.torch_engine import device_named
 from cutline.recipe import Recipe
 from cutline.report.pages import write_run_report
 from cutline.search.rules import Spelling
@@ -102,6 +102,7 @@ class _Session:
         run = self._resumed(self._earlier, data) if self._earlier else self._new_run(data)
         vocabulary = Vocabulary.from_json(run.vocabulary)
         spelling, samples = Spelling(vocabulary), data.samples(vocabulary, recipe.text)
+        _warn_of_long_lessons(data, recipe, listener)
         decoder, pool = self._new_decoder(vocabulary.symbols), self._pool
         processes = f", {group.size} processes" if group.size > 1 else ""
         listener(
@@ -212,6 +213,17 @@ class _Session:
             )
         now = {"format": RUN_FORMAT, "recipe": self._recipe, "origin": self._origin}
         return earlier.model_copy(update=now)
+
+
+def _warn_of_long_lessons(data: TrainingData, recipe: Recipe, listener: Listener) -> None:
+    """A large model talks on unless it is told not to."""
+    words_of, most = word_splitter(recipe.text), recipe.text.max_words
+    taught = [text for _, it in data.train if it.model_labelled for text in it.captions]
+    if cut := sum(len(words_of(text)) > most for text in taught):
+        said = (
+            f"{cut:,} of the teacher's {len(taught):,} captions are cut at text.max_words, {most}"
+        )
+        listener(Notice(f"{said}; raise it, or ask for less with --prompt", warning=True))
 
 
 def _origin(request: Request, earlier: Run | None) -> tuple[Origin | None, Recipe | None]:

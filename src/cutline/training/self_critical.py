@@ -56,13 +56,14 @@ class SelfCritical:
         spelled = [[(start, *it.symbols, end) for it in own] for own in found]
         shares = [own / len(own) for own in advantages]
         if self._spelling.vocabulary.exact:
-            for at, (_, references) in enumerate(part.samples):
+            for at, references in enumerate(it.captions for it in part.samples):
                 spelled[at].append(tuple(references[part.seed % len(references)]))
                 shares[at] = np.append(shares[at], _ANCHOR)
         captions, places = pack_captions(spelled, self._hardware.device)
         with self._hardware.autocast():
             logits, _ = self._decoder.train()(part.features, part.embedding, captions)
         surprise = nn.functional.cross_entropy(logits.float(), captions.targets, reduction="none")
+        shares = [own * it.weight for own, it in zip(shares, part.samples, strict=True)]
         weights = torch.from_numpy(np.concatenate(shares))
         loss = (surprise * weights.to(surprise)[places]).sum() / len(part.batch)
         return loss, -sum(float(own.mean()) for own in rewards) / len(part.batch)

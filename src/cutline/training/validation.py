@@ -20,8 +20,8 @@ from cutline.metrics.statistics import corpus_scores
 from cutline.metrics.tokenisers import TOKENISERS, fitting_tokeniser
 from cutline.model.folder import ModelFolder
 from cutline.networks.decoder import Decoder, pool_for, search_with, trained_decoder
+from cutline.networks.devices import device_named
 from cutline.networks.encoder import reload_encoder
-from cutline.networks.torch_engine import device_named
 from cutline.options import SearchOptions
 from cutline.recipe import Recipe
 from cutline.search import Hypothesis

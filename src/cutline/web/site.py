@@ -22,7 +22,8 @@ _SERVICE_WORKER = "offline.js"
 
 
 def served_page(model: About) -> dict[str, bytes]:
-    return _page(model, "served", "Pictures are sent to this server, which keeps none of them.")
+    then = f"passes them on to {model.destination}" if model.destination else "keeps none of them"
+    return _page(model, "served", f"Pictures are sent to this server, which {then}.")
 
 
 def site_page(model: About) -> dict[str, bytes]:

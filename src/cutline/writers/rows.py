@@ -57,6 +57,15 @@ def _text(rows: Iterable[Row]) -> Iterator[str]:
             yield f"{printable(row.file_name)}\t{printable(text)}\n"
 
 
+def tsv_lines(rows: Iterable[Row]) -> Iterator[str]:
+    """The text format, for a file that a spreadsheet will open."""
+    for row in rows:
+        for text, _ in row.captions():
+            cells = (guard_cell(printable(it)) for it in (row.file_name, text))
+            csv.writer(line := io.StringIO(), csv.excel_tab).writerow(cells)
+            yield line.getvalue().removesuffix("\r\n") + "\n"
+
+
 def marked_lines(rows: Iterable[Row]) -> Iterator[str]:
     """The text format for a person to read, which says where the model is guessing."""
     for row in rows:
