@@ -27,6 +27,7 @@ from cutline.options import (
     is_large,
 )
 from cutline.report.pages import checked_page, write_evaluation_report
+from cutline.scoring import grounding_for
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,8 @@ def evaluate(
     sizes = corpus.split_sizes()
     split = split or (next(iter(sizes)) if len(sizes) == 1 else "test")
     examples = corpus.split(split)
-    scorer = Scorer(corpus, scoring or ScoreOptions(), reading)
+    scoring = scoring or ScoreOptions()
+    scorer = Scorer(corpus, scoring, reading, grounding_for(scoring, listener))
     failures = [str(it) for it in corpus.problems if it.split and split in (it.split, "all")]
 
     said: list[list[Caption]] = []

@@ -138,6 +138,8 @@ class ScoreOptions:
     """A larger set, all of whose images give CIDEr's document frequencies."""
     training: CaptionSource | Sequence[CaptionSource] = ()
     """The model's training data, for the share of its captions that are novel."""
+    grounding: bool = False
+    """Add how well the captions fit their pictures, and how many invent an object."""
 
 
 @checked

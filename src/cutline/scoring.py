@@ -3,12 +3,14 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from cutline.arguments import checked
 from cutline.corpus.cells import marker_warning
 from cutline.corpus.columns import NoSuchColumnError
-from cutline.corpus.examples import Corpus, Example
+from cutline.corpus.examples import Corpus, Example, Picture, Reading
+from cutline.corpus.finder import PictureFinder, Wanted
 from cutline.corpus.layouts.sidecar import lone_sidecars, pair_sidecars
 from cutline.corpus.names import Matcher, base_name, misplaced, outclaimed
 from cutline.corpus.predictions import (
@@ -18,13 +20,15 @@ from cutline.corpus.predictions import (
     origin_of,
     read_predictions,
 )
+from cutline.corpus.reader import read_corpus
 from cutline.corpus.xmp_packet import XmpPacket
 from cutline.documents import Decoding, numbered_lines, read_text
-from cutline.errors import DataError, cause_of, some_of
+from cutline.errors import CutlineError, DataError, cause_of, require_vlm_extra, some_of
+from cutline.events import Listener, ignore
 from cutline.files import read_within
 from cutline.folders import walk
 from cutline.limits import MAX_NOTE_BYTES
-from cutline.metrics.scorer import Scorer, Scores, read_captions, rows_left_out
+from cutline.metrics.scorer import Grounding, Scorer, Scores, read_captions, rows_left_out
 from cutline.options import CaptionSource, ReadOptions, ScoreOptions
 
 _FEWEST_HELD_OUT = 3
@@ -34,7 +38,7 @@ _SIDECAR_KINDS = ("txt", "caption", "xmp")
 @checked
 def score(
     predictions: PredictionSource,
-    references: CaptionSource,
+    references: CaptionSource | None = None,
     *,
     baseline: PredictionSource | None = None,
     split: str | None = None,
@@ -42,19 +46,26 @@ def score(
     prediction_column: str | None = None,
     scoring: ScoreOptions | None = None,
     reading: ReadOptions | None = None,
+    on_event: Listener | None = None,
 ) -> Scores:
     """Score predictions as the COCO toolkit does.
 
     Both may be paths or dictionaries: `{image: caption}` and `{image: [caption, ...]}`. With a
     `baseline`, the result holds a paired test against it. The images must be the same on both
     sides, unless `overlap` is set. `prediction_column` settles a file in which several could be it.
+    With `ScoreOptions(grounding=True)`, the references may be left out.
     """
     decoding = Decoding(reading.encoding if reading else None, spares_unicode=True)
     warnings: list[str] = []
     sources = [predictions] if baseline is None else [predictions, baseline]
     predicted, *others = _read_all(sources, decoding, prediction_column, warnings)
-    corpus = read_captions(references, reading)
-    scorer = Scorer(corpus, scoring or ScoreOptions(), reading)
+    scoring = scoring or ScoreOptions()
+    if references is None:
+        _check_needs_no_references(scoring, split)
+        corpus = _without_references(predicted, origin_of(predictions))
+    else:
+        corpus = read_captions(references, reading)
+    scorer = Scorer(corpus, scoring, reading, grounding_for(scoring, on_event or ignore))
     if not overlap:
         check_captioned(corpus, predicted)
     examples = images_to_score(corpus, split, predicted)
@@ -73,12 +84,67 @@ def score(
         )
     if not (shared := sorted(ours.keys() & theirs.keys())):
         raise DataError(f"{origin_of(predictions)}: shares no image with the baseline")
+    scored = [examples[at] for at in shared]
+    if scoring.grounding:
+        scored = _with_pictures(scored, predictions, references, reading or ReadOptions(), warnings)
     return scorer.score(
-        [examples[at] for at in shared],
+        scored,
         [ours[at] for at in shared],
         None if baseline is None else [theirs[at] for at in shared],
         [*decoding.warnings(), *warnings],
     )
+
+
+def grounding_for(scoring: ScoreOptions, listener: Listener) -> Grounding | None:
+    if not scoring.grounding:
+        return None
+    require_vlm_extra("--grounding")
+    from cutline.networks.grounder import Grounder
+
+    return Grounder(listener)
+
+
+def _check_needs_no_references(scoring: ScoreOptions, split: str | None) -> None:
+    if not scoring.grounding:
+        raise CutlineError("give the references too; only --grounding can score without them")
+    needing = {"--meteor": scoring.meteor, "--spice": scoring.spice, "--split": split}
+    for flag, is_given in (needing | {"--frequencies": scoring.frequencies}).items():
+        if is_given:
+            raise CutlineError(f"{flag} needs references")
+
+
+def _without_references(predictions: Sequence[Prediction], origin: str) -> Corpus:
+    images = dict.fromkeys(it.image for it in predictions)
+    examples = tuple(Example(str(it), it, (), "test", origin) for it in images)
+    return Corpus(origin, "predictions", examples, (), own_split=False)
+
+
+def _with_pictures(
+    examples: Sequence[Example],
+    predictions: PredictionSource,
+    references: CaptionSource | None,
+    reading: ReadOptions,
+    warnings: list[str],
+) -> list[Example]:
+    found: Sequence[Picture | str | None]
+    if isinstance(references, str | os.PathLike):
+        pictures = {
+            (it.where, it.name): it.picture for it in read_corpus(references, reading).examples
+        }
+        found = [pictures.get((it.where, it.name)) for it in examples]
+    elif not reading.images and all(os.path.isfile(it.name) for it in examples):
+        found = [Path(it.name) for it in examples]  # As `caption` names them.
+    else:
+        source = Path(predictions if isinstance(predictions, str | os.PathLike) else ".")
+        wanted = [Wanted(it.name, "", source, None) for it in examples]
+        options = Reading(**vars(reading), decoding=Decoding(), warnings=warnings)
+        found = PictureFinder(source, wanted, options).find_all()
+    pairs = list(zip(examples, found, strict=True))
+    if lost := [it.name for it, picture in pairs if isinstance(picture, str | None)]:
+        raise DataError(
+            f"--grounding: found no one picture for {some_of(lost, 3)}; say where with --images"
+        )
+    return [replace(it, picture=picture) for it, picture in pairs if not isinstance(picture, str)]
 
 
 def _read_all(

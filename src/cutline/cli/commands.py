@@ -150,7 +150,9 @@ def score(
     predictions: Annotated[
         Path, Argument(help="COCO results, JSON lines, a table, or a folder of sidecars.")
     ],
-    references: Annotated[Path, Argument(help="Captions in any layout; no pictures are needed.")],
+    references: Annotated[
+        Path | None, Argument(help="Captions in any layout. --grounding can do without.")
+    ] = None,
     *,
     baseline: Annotated[
         Path | None, Option(metavar="FILE", help="Other predictions, for a paired test.")
@@ -182,10 +184,12 @@ def score(
 
         said, truth = prediction_inputs(predictions, baseline), files_read([references], reading)
         check_output(per_image, inputs=chain(said, truth, scoring_inputs(scoring)))
-    result = score(
-        predictions, references, baseline=baseline, split=split, overlap=overlap,
-        prediction_column=prediction_column, scoring=scoring, reading=reading,
-    )  # fmt: skip
+    with showing_progress() as listener:
+        result = score(
+            predictions, references, baseline=baseline, split=split, overlap=overlap,
+            prediction_column=prediction_column, scoring=scoring, reading=reading,
+            on_event=listener,
+        )  # fmt: skip
     show_scores(result, as_json, best, worst, per_image)
 
 

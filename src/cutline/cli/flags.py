@@ -93,6 +93,9 @@ def _scoring(
     ] = ScoreOptions.tokeniser,
     meteor: Annotated[bool, Option("--meteor", help="Add METEOR 1.5. Needs Java.")] = False,
     spice: Annotated[bool, Option("--spice", help="Add SPICE. Needs Java and CoreNLP.")] = False,
+    grounding: Annotated[
+        bool, Option("--grounding", help="Add scores of whether captions fit their pictures.")
+    ] = False,
     time_limit: Annotated[
         float, Option(metavar="SECONDS", help="The longest that METEOR or SPICE may take.")
     ] = ScoreOptions.time_limit,

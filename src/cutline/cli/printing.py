@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from cutline.jobs import Request, Tally
     from cutline.metrics.scorer import ImageScore, Scores
 
+_LEAST_GROUNDED = 5
+
 
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
@@ -62,15 +64,19 @@ def show_scores(
 ) -> None:
     for warning in result.warnings:
         warn(warning)
-    ranked = sorted(result.per_image, key=lambda image: -image.scores["cider"])
+    usual = "cider" if "cider" in result.scores else "siglip2"
+    ranked = sorted(result.per_image, key=lambda image: -image.scores[usual])
     extremes = {"best": ranked[:best], "worst": ranked[::-1][:worst]}
+    if "siglip2" in result.scores and not (worst and usual == "siglip2"):
+        by_fit = sorted(result.per_image, key=lambda image: image.scores["siglip2"])
+        extremes["least_grounded"] = by_fit[: worst or _LEAST_GROUNDED]
     if as_json:
         listed = {name: list(map(asdict, images)) for name, images in extremes.items() if images}
         print_json(result.to_dict() | listed)
     else:
         _print_summary(result)
         for name, images in extremes.items():
-            _print_images(name, images)
+            _print_images(name, images, "siglip2" if name == "least_grounded" else usual)
     if per_image is not None:
         from cutline.writers.output import write_output
 
@@ -102,12 +108,13 @@ def _print_summary(result: "Scores") -> None:
     print(result.signature)
 
 
-def _print_images(title: str, images: list["ImageScore"]) -> None:
+def _print_images(title: str, images: list["ImageScore"], metric: str) -> None:
     if images:
-        print(f"\nThe {title}, by CIDEr-D:")
+        print(f"\nThe {title.replace('_', ' ')}, by {LABELS[metric]}:")
     for image in images:
-        print(printable(f"{image.scores['cider']:6.1f}  {image.file_name}: {image.text}"))
-        print(printable(f"        a reference: {image.references[0]}"))
+        print(printable(f"{image.scores[metric]:6.1f}  {image.file_name}: {image.text}"))
+        for reference in image.references[:1]:
+            print(printable(f"        a reference: {reference}"))
 
 
 def show_corpus(facts: dict[str, Any]) -> None:

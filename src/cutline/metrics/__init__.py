@@ -14,4 +14,6 @@ LABELS = {
     "rouge_l": "ROUGE-L",
     "cider": "CIDEr-D",
     "spice": "SPICE",
+    "siglip2": "SigLIP2Score",
+    "invented": "Invented %",
 }

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from cutline._version import VERSION
 from cutline.corpus.detection import files_read
@@ -21,6 +21,7 @@ from cutline.metrics.meteor_and_spice import (
     meteor_statistics,
     spice_statistics,
 )
+from cutline.metrics.objects import invention
 from cutline.metrics.references import References
 from cutline.metrics.statistics import (
     Difference,
@@ -99,11 +100,23 @@ def read_captions(
     return Corpus("references", "dictionary", tuple(examples.values()), (), own_split=False)
 
 
+class Grounding(Protocol):
+    """A score of captions against their pictures, which needs no references."""
+
+    name: str
+
+    def __call__(self, examples: Sequence[Example], captions: Sequence[str]) -> Statistics: ...
+
+
 class Scorer:
     """Making one checks the options and reads what they name, so do it before any long work."""
 
     def __init__(
-        self, corpus: Corpus, options: ScoreOptions, reading: ReadOptions | None = None
+        self,
+        corpus: Corpus,
+        options: ScoreOptions,
+        reading: ReadOptions | None = None,
+        grounding: Grounding | None = None,
     ) -> None:
         if options.tokeniser not in ("auto", *TOKENISERS):
             raise CutlineError(
@@ -113,7 +126,7 @@ class Scorer:
             raise CutlineError(
                 f"--time-limit: {options.time_limit:g} is no number of seconds to wait"
             )
-        self._options = options
+        self._options, self._grounding = options, grounding
         self._jars = []
         for wanted, find, measure in (
             (options.meteor, find_meteor, meteor_statistics),
@@ -138,7 +151,9 @@ class Scorer:
         made_with: str = "",
     ) -> Scores:
         name = self._options.tokeniser
-        name = fitting_tokeniser(it.captions for it in examples) if name == "auto" else name
+        if name == "auto":
+            pairs = zip(examples, captions, strict=True)
+            name = fitting_tokeniser(it.captions or (text,) for it, text in pairs)
         tokenise = TOKENISERS[name]
 
         def tokenised(images: Sequence[Example]) -> list[list[str]]:
@@ -146,20 +161,29 @@ class Scorer:
             return [[*map(tokenise, it.captions), *[""] * it.empty_captions] for it in images]
 
         documents = None if self._documents is None else tokenised(self._documents)
-        references = References(tokenised(examples), documents)
-        predicted = list(map(tokenise, captions))
-        measured = self._measure(references, predicted)
-        comparison = {}
-        if baseline is not None:
-            comparison = compare(measured, self._measure(references, list(map(tokenise, baseline))))
+        has_references = any(it.captions for it in examples)
+        references = References(tokenised(examples), documents) if has_references else None
+
+        def measure(texts: Sequence[str]) -> list[Statistics]:
+            against = self._measure(references, list(map(tokenise, texts))) if references else []
+            return against + ([self._grounding(examples, texts)] if self._grounding else [])
+
+        predicted, measured = list(map(tokenise, captions)), measure(captions)
+        comparison = {} if baseline is None else compare(measured, measure(baseline))
         seen = {tokenise(text) for it in self._training for text in it.captions}
         frequencies = "refs" if documents is None else _fingerprint(documents)
-        cautions = _cautions(examples, predicted, len(documents or examples))
+        cautions = _cautions(
+            examples, predicted, len(documents or examples) if references else None
+        )
+        signature = f"cutline:{VERSION}|tok:{name}"
+        signature += (
+            f"|refs:{_fingerprint(references.images)}|df:{frequencies}" if references else ""
+        )
+        signature += f"|grounding:{self._grounding.name}" if self._grounding else ""
         return Scores(
             images=len(examples),
             scores=_in_order(corpus_scores(measured)),
-            signature=f"cutline:{VERSION}|tok:{name}|refs:{_fingerprint(references.images)}"
-            f"|df:{frequencies}{made_with}",
+            signature=signature + made_with,
             intervals=_in_order(intervals(measured)) if len(examples) > 1 else {},
             captions=_variety(predicted, seen),
             comparison=_in_order(comparison),
@@ -170,7 +194,8 @@ class Scorer:
     def _measure(self, references: References, captions: list[str]) -> list[Statistics]:
         limit = self._options.time_limit
         from_jars = [measure(captions, references.images, limit) for measure in self._jars]
-        return references.measure(captions) + from_jars
+        invented = [invention(captions, references.images)] if self._grounding else []
+        return references.measure(captions) + from_jars + invented
 
 
 def rows_left_out(corpus: Corpus) -> list[str]:
@@ -220,9 +245,11 @@ def _variety(captions: Sequence[str], seen: set[str]) -> dict[str, float | None]
     }
 
 
-def _cautions(examples: Sequence[Example], predicted: Sequence[str], documents: int) -> list[str]:
+def _cautions(
+    examples: Sequence[Example], predicted: Sequence[str], documents: int | None
+) -> list[str]:
     cautions = []
-    if documents < _FEW_DOCUMENTS:
+    if documents is not None and documents < _FEW_DOCUMENTS:
         verdict = "one image is always 0" if documents == 1 else f"{documents} images is noisy"
         cautions.append(
             f"CIDEr of {verdict}, since it weighs words by how few images have them; "
