@@ -10,13 +10,14 @@ import shutil
 import subprocess
 import sys
 import tomllib
-from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 import typer
 from drawing import drawn_corpus
+from endpoints import endpoint
 from layouts import put
+from pretrained import save_tiny_siglip
 from serving import cutline_server
 
 from cutline import recipe
@@ -52,6 +53,9 @@ def toy_world(tmp_path, monkeypatch, model, tiny):
         shutil.copytree(photos, name)
     for name in ("dog.jpg", "a.jpg", "b.jpg", "scans/old/a.tif"):
         put(Path(name), (photos / "000.png").read_bytes())
+    for name in ("flowers", "new-flowers"):
+        shutil.copytree(photos, name, ignore=shutil.ignore_patterns("*.csv"))
+    put(Path("manual/index.html"), '<img src="../dog.jpg">')
     for split in ("train", "val", "test"):
         for corpus in ("flickr8k", "coco", "coco-6k"):
             listed = "\n".join(name for name in captions if splits[name] == split)
@@ -110,6 +114,10 @@ def follow(line, run, url):
         stdin = subprocess.check_output(before, shell=True) if before else b""
         words = shlex.split(os.path.expandvars(line), comments=True)
         words = [STAND_INS.get(it, it) for it in words[words.index("cutline") + 1 :]]
+        words = [f"{url}/v1" if it == "http://127.0.0.1:11434/v1" else it for it in words]
+        if any(it.startswith("vlm:") for it in words):  # tests/networks runs such a model.
+            words = ["api:large" if it.startswith("vlm:") else it for it in words]
+            words += ["--endpoint", f"{url}/v1"]
         if words[0] == "study" and words[1].startswith("studies/"):
             words += ["--dry-run"]  # tests/study runs these.
         ran = run(*words, stdin=stdin)
@@ -120,13 +128,16 @@ def follow(line, run, url):
     "page", [it for it in PAGES if blocks(it, "sh", "python")], ids=lambda it: it.name
 )
 @pytest.mark.usefixtures("toy_world")
-def test_a_pages_commands_and_programs_run_in_order(page, run, model, monkeypatch):
+def test_a_pages_commands_and_programs_run_in_order(page, run, model, monkeypatch, made_once):
+    if page.stem == "scoring":
+        siglip = made_once("siglip", save_tiny_siglip)
+        monkeypatch.setattr("cutline.networks.grounder._MODEL", str(siglip))
     if page.stem in ("papers", "recipes"):  # They only train; tests/training traces such models.
         monkeypatch.setattr(publisher, "export_graphs", lambda *networks: {})
     if page.stem not in ("README", "training", "python"):  # These train it.
         shutil.copytree(model, "my-model")
-    with cutline_server(model) if page.stem == "deploying" else nullcontext() as server:
-        url = getattr(server, "url", "")
+    with cutline_server(model) if page.stem == "deploying" else endpoint() as server:
+        url = server.url
         for language, code in blocks(page, "sh", "python", "toml"):
             if language == "toml":
                 put(Path("codes.toml"), code)

@@ -14,7 +14,7 @@ from cutline.files import check_not_an_input
 from cutline.images import ImageInput, load_preview, name_of
 from cutline.inference.captioner import Captioner, open_captioner
 from cutline.inference.engine import Caption, Source
-from cutline.model.folder import DEFAULT_MODEL
+from cutline.model.folder import DEFAULT_MODEL, refuse_if_large
 from cutline.options import SearchOptions, Speed
 from cutline.report.heatmaps import Lettering, contact_sheet, shade_of
 from cutline.report.pages import checked_page, write_page
@@ -59,6 +59,7 @@ def explain(
     if path:
         check_picture_output(path) if suffix == ".png" else checked_page(path)
         check_not_an_input(path, [name_of(image), font])
+    refuse_if_large(model)
     captioner = open_captioner(model, Speed(), beam, search)
     explanation = _explained(image, captioner)
     if path is None:

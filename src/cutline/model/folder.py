@@ -44,11 +44,7 @@ class ModelFolder:
 
     @classmethod
     def open(cls, model: str | os.PathLike[str]) -> "ModelFolder":
-        if is_large(model):
-            raise ModelError(
-                f"{model} is a large model, which can caption and teach; explain, export, info "
-                "and --from need one of cutline's own, which `train --teacher` makes from it"
-            )
+        refuse_if_large(model)
         path = _DEFAULT_FOLDER if model == DEFAULT_MODEL else Path(model)
         name = DEFAULT_MODEL if path == _DEFAULT_FOLDER else Path(os.path.realpath(path)).name
         if is_on_the_hub(model):
@@ -108,6 +104,14 @@ class ModelFolder:
     def digest(self) -> str:
         """Short, and the same for every copy of this model."""
         return sha256_of(self.file(STEP_GRAPH if self.manifest.exported else DECODER_FILE))[:12]
+
+
+def refuse_if_large(model: object) -> None:
+    if is_large(model):
+        raise ModelError(
+            f"{model} is a large model, which can caption and teach; explain, export, info "
+            "and --from need one of cutline's own, which `train --teacher` makes from it"
+        )
 
 
 def files_of(manifest: Manifest) -> tuple[str, ...]:
