@@ -2,7 +2,7 @@
 
     python benchmarks/beside_smolvlm.py COCO [--photos N] [--split val] [--prompt TEXT] [--peer NAME]
 
-Each is one whole `cutline caption` command, on the same photos. Choose the prompt with --split val.
+Each is one whole `cutline caption` command, on the same photos. Choose a prompt on `val`.
 """
 
 import argparse

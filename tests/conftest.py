@@ -123,6 +123,14 @@ def model(made_once, tmp_path_factory, shapes, tiny):
     return shutil.copytree(trained, tmp_path_factory.mktemp("runs") / "model")
 
 
+@pytest.fixture(scope="session")
+def lower_case(made_once, shapes, tiny):
+    """As `model`, but without exact text, and searched by symbols. No test may change it."""
+    return made_once(
+        "lower-case", lambda it: cutline.train(shapes, it, recipe="default-v1", settings=tiny)
+    )
+
+
 @pytest.fixture
 def photos(tmp_path, monkeypatch):
     """Nine new pictures in ./photos, with their true captions by path."""

@@ -55,6 +55,7 @@ def toy_world(tmp_path, monkeypatch, model, tiny):
         put(Path(name), (photos / "000.png").read_bytes())
     for name in ("flowers", "new-flowers"):
         shutil.copytree(photos, name, ignore=shutil.ignore_patterns("*.csv"))
+    Path("holiday/captions.csv").unlink()
     put(Path("manual/index.html"), '<img src="../dog.jpg">')
     for split in ("train", "val", "test"):
         for corpus in ("flickr8k", "coco", "coco-6k"):

@@ -80,9 +80,9 @@ def test_a_decoder_that_does_not_attend_says_so(run, shapes, tiny, tmp_path):
     assert {it.attention for it in cutline.explain(shapes / "000.png", model).words} == {None}
 
 
-def test_probabilities_and_runners_up_are_those_of_spelling_every_word_on_torch(model, photos):
-    folder, cpu, path = ModelFolder.open(model), torch.device("cpu"), next(iter(photos))
-    exported = cutline.export_model(model, "fp32")
+def test_probabilities_and_runners_up_are_those_of_spelling_every_word_on_torch(lower_case, photos):
+    folder, cpu, path = ModelFolder.open(lower_case), torch.device("cpu"), next(iter(photos))
+    exported = cutline.export_model(lower_case, "fp32")
     words, vocabulary = cutline.explain(path, exported).words, folder.vocabulary
     decoder, pixels = TorchDecoder(folder, cpu, None), cutline.images.load_pixels(path, 32)
     encoded = TorchEncoder(folder, cpu).encode(pixels[None].copy())

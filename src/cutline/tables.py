@@ -181,7 +181,7 @@ def _quoted(lines: list[str], delimiter: str) -> tuple[list[str], int] | None:
 def _names_a_picture(cells: list[str]) -> bool:
     # A name after the quote that closes a long cell belongs to that cell's own row.
     for cell in map(str.strip, cells):
-        if cell.endswith('"') and not cell.startswith('"'):
+        if cell.endswith('"') and (cell.count('"') % 2 or not cell.startswith('"')):
             return False
         if has_picture_suffix(cell.strip('"')):
             return True

@@ -64,7 +64,7 @@ def test_saved_predictions_score_as_evaluate_did(run, model, shapes, tmp_path, s
         == cutline.inspect(shapes)["splits"]["test"]["images"]
     )
     assert evaluated["scores"] == scored["scores"]
-    assert evaluated["signature"] == scored["signature"] + "|beam:3|precision:fp32"
+    assert evaluated["signature"] == scored["signature"] + "|beam:3|whole-words|precision:fp32"
     assert len(evaluated["worst"]) == 2
 
 

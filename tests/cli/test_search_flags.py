@@ -41,11 +41,16 @@ def test_samples_follow_the_seed_and_the_picture_alone(run, model, photos):
     assert drawn(list(photos)[-1], 1) == drawn("photos", 1)[-1:]
 
 
-def test_an_opening_is_continued(model, photos):
-    search = cutline.SearchOptions(opening="A blue")
-    texts = [it.text for it in cutline.Captioner.load(model).caption_many(photos, search=search)]
-    assert all(text.startswith("a blue ") for text in texts)
-    assert len(set(texts)) > 1
+def test_an_opening_is_continued(model, lower_case, photos):
+    for own, opening, written in (
+        (lower_case, "A blue", "a blue "),
+        (model, "a blue", "a blue "),
+        (model, "Zwölf: a", "Zwölf: a"),
+    ):
+        search = cutline.SearchOptions(opening=opening)
+        texts = [it.text for it in cutline.Captioner.load(own).caption_many(photos, search=search)]
+        assert all(text.startswith(written) for text in texts)
+        assert len(set(texts)) > 1
 
 
 def test_an_ensemble_is_between_its_members_and_is_named_in_the_signature(
@@ -62,7 +67,9 @@ def test_an_ensemble_is_between_its_members_and_is_named_in_the_signature(
 
     flags = ("--model", model, "--model", other, "--no-repeat", 2, "--length-penalty", 0.5)
     signature = json.loads(run("evaluate", shapes, *flags, "--json").out)["signature"]
-    assert signature.endswith("|beam:3|length-penalty:0.5|no-repeat:2|precision:fp32|ensemble:2")
+    assert signature.endswith(
+        "|beam:3|whole-words|length-penalty:0.5|no-repeat:2|precision:fp32|ensemble:2"
+    )
 
 
 @pytest.mark.parametrize(
@@ -80,5 +87,5 @@ def test_an_ensemble_is_between_its_members_and_is_named_in_the_signature(
         (["--no-repeat", -1], "at least 0"),
     ],
 )
-def test_flags_that_cannot_be_met_get_one_line(run, model, photos, flags, said):
-    assert run("caption", "photos", "--model", model, *flags).refused(said)
+def test_flags_that_cannot_be_met_get_one_line(run, lower_case, photos, flags, said):
+    assert run("caption", "photos", "--model", lower_case, *flags).refused(said)

@@ -374,3 +374,13 @@ def test_a_picture_in_a_cell_makes_no_long_message(run, folder):
     path = put(folder / "a.tsv", f"image\tcaption\ndata:image/png;base64,{'A' * 90_000}\ta dog")
     ran = run("inspect", path)
     assert (ran.refused("data:image/png"), len(ran.err) < 600) == (True, True)
+
+
+def test_a_note_that_ends_in_a_line_break_stays_in_its_row(tmp_path):
+    text = 'note,image,caption\n"Check this\n",a.png,"A dog, wet."\n,b.png,A cat.\n'
+    corpus = read_corpus(put(tmp_path / "a.csv", text), pictures=False)
+    assert [(it.name, it.captions) for it in corpus.examples] == [
+        ("a.png", ("A dog, wet.",)),
+        ("b.png", ("A cat.",)),
+    ]
+    assert not corpus.problems

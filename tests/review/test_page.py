@@ -31,6 +31,12 @@ def press(page, *keys):
         page.keyboard.press(key)
 
 
+def fill_in(page, one_field, the_next):
+    page.keyboard.type(one_field)
+    page.keyboard.press("Tab")
+    page.keyboard.type(the_next)
+
+
 def sidecars_in(folder):
     return {f"{it.stem}.png": it.read_text().strip() for it in folder.glob("*.txt")}
 
@@ -65,7 +71,7 @@ def test_corrections_by_keyboard_survive_a_kill_and_are_learned(
         press(page, "/")
         page.keyboard.type("red -circle")
         press(page, "Enter", "Shift+ArrowDown", "r")
-        page.keyboard.type("a red\ta pink")
+        fill_in(page, "a red", "a pink")
         expect(page.locator("#matches")).to_have_text("This changes 2 pictures.")
         press(page, "Enter")
         expect(status).to_have_text("Replaced in 2 pictures.")
@@ -77,7 +83,7 @@ def test_corrections_by_keyboard_survive_a_kill_and_are_learned(
         expect(status).to_have_text("Undid the change to 2 pictures.")
         assert sidecars_in(data) == expected
         press(page, "Escape", "/", "Escape", "r")
-        page.keyboard.type("red\tcrimson\n")
+        fill_in(page, "red", "crimson\n")
         expect(status).to_have_text("Replaced in 15 pictures.")
         expected = {name: text.replace("red", "crimson") for name, text in expected.items()}
 
@@ -104,7 +110,7 @@ def test_corrections_by_keyboard_survive_a_kill_and_are_learned(
     assert ran.status == 0, ran.err
     draw_many(tmp_path / "new", 1, seed=9)
     assert cutline.caption(tmp_path / "new/000.png").text == "a red circle"
-    assert cutline.caption(tmp_path / "new/000.png", tmp_path / "mine").text == "a crimson circle"
+    assert cutline.caption(tmp_path / "new/000.png", tmp_path / "mine").text == "A crimson circle."
 
 
 def test_the_model_orders_and_suggests_and_a_conflict_keeps_both_texts(browser, model, photos, run):

@@ -29,12 +29,6 @@ def held_out(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def lower_case(shapes, tiny, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("lower-case")
-    return cutline.train(shapes, folder, recipe="default-v1", settings=tiny).model
-
-
-@pytest.fixture(scope="module")
 def adapted(shop, lower_case, tmp_path_factory):
     faster = {"train.learning_rate": 1e-2, "train.epochs": 16, "train.precision": "float32"}
     folder = tmp_path_factory.mktemp("adapted")

@@ -150,7 +150,7 @@ def test_corpora_train_together_and_a_missing_validation_split_is_held_out(shape
         ({"embeddings.source": "glove.txt"}, "text.code must be word"),
         ({"decoder.kind": "nowhere:Nothing"}, "No module named"),
         ({"decoder.kind": "json:JSONDecoder"}, "not a subclass"),
-        ({"text.min_count": 1000}, "no word occurs"),
+        ({"text.exact": False, "text.min_count": 1000}, "no word occurs"),
         (
             {
                 "decoder.kind": "comic",

@@ -12,7 +12,6 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import cutline
-from cutline.training import loop
 
 CHAIN = {"train.epochs": 2, "train.augment": "flip", "train.tensorboard": True}
 CHAIN |= {"self_critical.method": "sample"}
@@ -99,7 +98,8 @@ def test_the_log_and_tensorboard_hold_the_runs_figures(unbroken):
     points = board.Scalars("epoch/cider")
     assert [it.step for it in points] == [it["updates"] for it in lines]
     assert [it.value for it in points] == pytest.approx([it["cider"] for it in lines])
-    assert len(board.Scalars("update/loss")) == lines[-1]["updates"] // loop._UPDATES_A_LOG_LINE
+    steps = [it.step for it in board.Scalars("update/loss")]
+    assert steps == [*range(1, 10), *range(10, lines[-1]["updates"] + 1, 10)]
 
 
 def test_a_stage_that_is_over_cannot_be_shortened(run, shapes, unbroken):

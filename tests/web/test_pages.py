@@ -312,7 +312,9 @@ def test_the_module_gives_pythons_scores_and_attention(site, blank, tmp_path, se
         caption, words = captioner._explained(Source(path, None))
         assert (own["text"], own["score"]) == (caption.text, pytest.approx(caption.score, abs=1e-3))
         assert own["confidence"] == pytest.approx(caption.confidence, abs=1e-3)
-        for theirs, word in zip(own["words"], words, strict=True):
+        for theirs, word in zip(
+            own["words"], filter(lambda it: it.text.strip(), words), strict=True
+        ):
             assert theirs["text"] == word.text
             assert theirs["probability"] == pytest.approx(word.probability, abs=1e-3)
             assert theirs["attention"] == pytest.approx(word.attention.mean(axis=0), abs=1e-3)
@@ -351,14 +353,19 @@ def test_where_the_model_looked_is_told_with_its_share(blank):
     assert spread == "at several places; the right had the largest share (40%)."
 
 
+@pytest.mark.parametrize("is_exact", [False, True])
 def test_after_a_failed_download_the_site_joins_words_of_any_script_as_python_does(
-    browser, model, photos
+    browser, model, lower_case, photos, is_exact
 ):
     words = {"red": "红", "green": "'s", "blue": "🙂", "cross": "🙃", "square": HOSTILE}
-    copy = reworded(model, "copy", words)
+    wanted = {"a红circle", "a's circle", "a 🙂🙃", f"a 🙂 {HOSTILE}"}
+    if is_exact:
+        words |= {"red": "␈红", "green": "␈'s", "circle": "␎ölig", "cross": "␈␏ßk"}
+        wanted = {"a红 Ölig", "a's Ölig", "a 🙂SSK", f"a 🙂 {HOSTILE}"}
+    copy = reworded(model if is_exact else lower_case, "copy", words)
     export = cutline.export_model(copy, "site", web=True)
     expected = [it.text for it in cutline.Captioner.load(export).caption_many(photos)]
-    assert {"a红circle", "a's circle", "a 🙂🙃", f"a 🙂 {HOSTILE}"} < set(expected)
+    assert wanted < set(expected)
     (export.model / "start.onnx").rename("start.onnx")
     with static_server(export.model) as server, visiting(browser, server.url, ["of 404"]) as page:
         page.set_input_files("#files", list(photos))
