@@ -87,5 +87,7 @@ def test_nothing_public_has_gone_and_nothing_is_public_by_accident(model):
     lines = Path(__file__).with_name("public.txt").read_text().splitlines()
     pinned = facts((title, words.split()) for title, words in (it.split(" |") for it in lines))
     now = facts([*commands(), *python_names(), *recipes(), *routes(model)])
-    assert not pinned - now, "these were released, and must keep working"
+    # An argument that may now be left out can still be given.
+    kept = now | {fact.removesuffix("?") for fact in now}
+    assert not pinned - kept, "these were released, and must keep working"
     assert not now - pinned, "add these to public.txt if they are to be kept for ever"
