@@ -1,6 +1,6 @@
 """cutline's default model beside SmolVLM with its real weights: quality, speed and memory.
 
-    python benchmarks/beside_smolvlm.py COCO [--photos N] [--split val] [--prompt TEXT] [--peer NAME]
+    python benchmarks/beside_smolvlm.py COCO [--photos N] [--split val] [--prompt TEXT]
 
 Each is one whole `cutline caption` command, on the same photos. Choose a prompt on `val`.
 """
@@ -16,7 +16,7 @@ from cutline.corpus.pictures import content_of
 from cutline.corpus.reader import read_corpus
 
 PEER = "vlm:HuggingFaceTB/SmolVLM-256M-Instruct"
-PROMPT = "@@"
+PROMPT = "Write a short caption for this photo."
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-PARTS = ("captions", "adapting")
+PARTS = ("captions", "adapting", "shop")
 
 
 def main() -> None:
@@ -20,6 +20,7 @@ def main() -> None:
     parser.add_argument("--model", default="default")
     parser.add_argument("--split", choices=("val", "test"), default="test")
     parser.add_argument("--share", type=Path, default="/usr/share", help="See strangers.py.")
+    parser.add_argument("--groceries", type=Path, help="The Grocery Store Dataset's `dataset`.")
     asked = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         asked.scratch = Path(scratch)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 ENCODER = "example/tiny-encoder"
-RECIPE = f"""format = 1
+RECIPE = f"""format = 2
 extends = "comic-256"
 
 [encoder]
@@ -24,6 +24,7 @@ grid = 2
 
 [text]
 base = 4
+exact = true
 
 [decoder]
 hidden = 16
@@ -38,8 +39,11 @@ batch_size = 4
 learning_rate = 0.02
 augment = "none"
 precision = "float32"
+
+[search]
+whole_words = true
 """
-STUDY = """format = 1
+STUDY = """format = 2
 recipe = "recipe.toml"
 split = "val"
 
