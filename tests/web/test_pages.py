@@ -26,6 +26,7 @@ import cutline
 from cutline.images import load_pixels
 from cutline.inference.engine import About, Source
 from cutline.search.plan import Plan
+from cutline.search.rules import MOST_SYMBOLS_A_WORD
 from cutline.tables import guard_cell
 from cutline.web.site import served_page
 
@@ -301,6 +302,7 @@ def test_a_site_opened_as_a_file_says_what_to_do(browser, site):
 def test_the_module_gives_pythons_scores_and_attention(site, blank, tmp_path, search):
     variant = shutil.copytree(site, site.parent / tmp_path.name)
     settings = json.loads((variant / "client.json").read_text()) | search
+    settings["max_symbols"] = MOST_SYMBOLS_A_WORD * settings["max_words"]
     (variant / "client.json").write_text(json.dumps(settings))
     paths = [tmp_path / name for name in draw_many(tmp_path, 12, seed=3)]
     keys = ("beam", "max_words", None, "length_penalty", "no_repeat")
