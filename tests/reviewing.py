@@ -8,7 +8,7 @@ from fastapi.testclient import TestClient
 from cutline.events import ignore
 from cutline.options import ReadOptions, ServerSettings
 from cutline.review.app import build_app
-from cutline.review.data import read_data, review_folder
+from cutline.review.items import read_data, review_folder
 from cutline.review.session import Session
 from cutline.writers.verdicts import held_for_review
 

@@ -20,7 +20,7 @@ def test_bins_libraries_and_masks_are_left_out_unless_named(run, tmp_path, monke
         put(tmp_path / name, ITEMS[0].content)
     ran = run("caption", source, "--dry-run")
     assert ran.out.split() == [os.path.join("album", "a.png")]
-    assert "1 skipped" in ran.err
+    assert "1 skipped as masks" in ran.err
     for named in ("#recycle", "#recycle/*.png"):
         assert run("caption", named, "--dry-run").out.split() == [os.path.join("#recycle", "a.png")]
 

@@ -48,6 +48,7 @@ class Collection:
         self._sources, self._shard, self._on_error = sources, shard, on_error
         self.pictures = 0
         """In all shards."""
+        self.masks = 0
         self.other_files = 0
 
     def __iter__(self) -> Iterator[str]:
@@ -83,14 +84,11 @@ class Collection:
 
     def _pictures_among(self, paths: Iterable[str]) -> Iterator[str]:
         for path in paths:
-            special = os.path.exists(path) and not os.path.isfile(
-                path
-            )  # Reading a pipe would hang.
-            if (
-                not special
-                and not is_mask(path)
-                and (has_picture_suffix(path) or _is_picture_inside(path))
-            ):
+            # Reading a pipe would hang.
+            special = os.path.exists(path) and not os.path.isfile(path)
+            if is_mask(path):
+                self.masks += 1
+            elif not special and (has_picture_suffix(path) or _is_picture_inside(path)):
                 yield path
             else:
                 self.other_files += 1

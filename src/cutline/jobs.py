@@ -98,12 +98,13 @@ class Tally:
     """Left without a caption, since another picture has their sidecar's name."""
     unsure: int = 0
     """Left without a caption, for its low confidence."""
+    masks: int = 0
     other_files: int = 0
     failed: int = 0
 
     @property
     def done(self) -> int:
-        not_done = ("out_of_reach", "other_files", "failed")
+        not_done = ("out_of_reach", "masks", "other_files", "failed")
         return sum(count for name, count in vars(self).items() if name not in not_done)
 
 
@@ -152,7 +153,8 @@ class Job:
             self._total = len(pictures)
         if is_piped or pictures or (collection.pictures and not self.tally.failed):
             yield from self._deliver(pictures)
-        others = self.tally.other_files = collection.other_files
+        self.tally.masks, self.tally.other_files = collection.masks, collection.other_files
+        others = collection.masks + collection.other_files
         if not collection.pictures and not self.tally.failed:
             passed = f" among {others:,} other files" if others else ""
             raise CutlineError(f"{', '.join(request.paths)}: found no pictures{passed}")

@@ -51,11 +51,12 @@ def show_tally(tally: "Tally", request: "Request") -> None:
         "reviewed, so left as they were": tally.reviewed,
         "left uncaptioned, sharing a sidecar": tally.sharing,
         f"left uncaptioned, being under --min-confidence {least:g}": tally.unsure,
+        "skipped as masks": tally.masks,
         "skipped as not pictures": tally.other_files,
         "failed": tally.failed,
     }
     is_news = tally.done and (tally.failed or not request.gives_rows_back)
-    if is_news or tally.other_files or tally.unsure:
+    if is_news or tally.masks or tally.other_files or tally.unsure:
         say("; ".join(f"{count:,} {what}" for what, count in counts.items() if count))
 
 

@@ -17,7 +17,7 @@ from cutline.files import cache_folder, write_whole
 from cutline.images import load_preview
 from cutline.inference.engine import About, Caption, Pace, Source
 from cutline.options import Asking, SearchOptions, Speed
-from cutline.text.replies import as_one_line
+from cutline.text.large_replies import as_one_line
 
 DEFAULT_PROMPT = "Describe this image in one short sentence, as alt text."
 

@@ -8,7 +8,7 @@ from cutline.events import Listener, Notice
 from cutline.inference.captioner import Captioner, open_captioner
 from cutline.model.folder import Models
 from cutline.options import Asking, ReadOptions, SearchOptions, ServerSettings, Speed
-from cutline.review.data import read_data, review_folder
+from cutline.review.items import read_data, review_folder
 from cutline.review.session import Session
 from cutline.review.suggestions import Suggester
 from cutline.server import bound, require_serving_extra, run_server

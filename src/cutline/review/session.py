@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from cutline.corpus.examples import length_fault
 from cutline.errors import CONTROL, CutlineError, DataError, explained
 from cutline.review.caption_files import RowStore
-from cutline.review.data import Data, Item
+from cutline.review.items import Data, Item
 from cutline.review.stores import Held, Store, one_line, said
 from cutline.text.words import as_sentence
 from cutline.writers.verdicts import Note, Receipt, ReviewFile, State, Suggestion, Verdict

@@ -9,7 +9,7 @@ from cutline.errors import CutlineError, ImageError, explained
 from cutline.events import Listener, Notice
 from cutline.inference.captioner import Captioner
 from cutline.inference.engine import Caption, Source
-from cutline.review.data import Item
+from cutline.review.items import Item
 from cutline.review.session import Session
 from cutline.review.stores import said, stamp_of
 from cutline.writers.verdicts import Suggestion

@@ -27,7 +27,7 @@ from cutline.inference.large import LargeEngine
 from cutline.machine import process_count
 from cutline.options import ReadOptions
 from cutline.tables import column_key, guard_cell
-from cutline.text.replies import why_no_caption, without_opening
+from cutline.text.large_replies import why_no_caption, without_opening
 from cutline.writers.verdicts import Verdicts
 
 _COLUMNS = ("file_name", "text", "note", "stamp")

@@ -1,6 +1,6 @@
 import pytest
 
-from cutline.text.replies import why_no_caption, without_opening
+from cutline.text.large_replies import why_no_caption, without_opening
 
 
 @pytest.mark.parametrize(
