@@ -66,7 +66,7 @@ def objects_in(caption: str) -> set[str]:
 
 @cache
 def _kinds() -> dict[str, str]:
-    kinds = {}
+    kinds: dict[str, str] = {}
     for line in _OBJECTS.split("|"):
         names = [" ".join(name.split()) for name in line.split(",")]
         for name in names:
