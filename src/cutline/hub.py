@@ -24,6 +24,27 @@ def hub_file(name: str, file_name: str, revision: str | None, refresh: bool = Fa
     return Path(hf_hub_download(name, file_name, revision=revision))
 
 
+def cached_hub_file(name: str, file_name: str, revision: str | None) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    cached = try_to_load_from_cache(name, file_name, revision=revision)
+    return Path(cached) if isinstance(cached, str) else None
+
+
+def hub_range(name: str, file_name: str, revision: str | None, first: int, count: int) -> bytes:
+    """Some of a file's bytes. Raises the hub's own errors, once its retries are used up."""
+    from huggingface_hub import constants, hf_hub_url
+    from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_backoff
+
+    headers = build_hf_headers() | {"Range": f"bytes={first}-{first + count - 1}"}
+    address = hf_hub_url(name, file_name, revision=revision)
+    reply = http_backoff("GET", address, headers=headers, timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT)
+    hf_raise_for_status(reply)
+    if reply.status_code != 206:
+        raise OSError(f"{constants.ENDPOINT} doesn't send parts of files")
+    return reply.content
+
+
 def _status_of(error: BaseException | None) -> int | None:
     return getattr(getattr(error, "response", None), "status_code", None)
 

@@ -58,8 +58,8 @@ class EncoderSettings(Section):
     """The side of the feature grid, or `full` for the encoder's own, or `auto` for that but at most
     8. Grids up to 8 are pooled from one cache."""
     early_layer: _CountOrNone = 0
-    """DINOv2 only. This block's output goes beside the last one's, which doubles the channels.
-    Early blocks keep the colours that later ones drop."""
+    """DINOv2 and SigLIP only. This block's output goes beside the last one's, which doubles the
+    channels. Early blocks keep the colours that later ones drop."""
 
     def side_of_grid(self, own: int) -> int:
         """For an encoder whose own grid has this side."""

@@ -1,4 +1,4 @@
-"""The rebuilt DINOv2 graphs, against `transformers`."""
+"""The rebuilt DINOv2 and SigLIP graphs, against `transformers`."""
 
 import math
 import shutil
@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from transformers import Dinov2Config, Dinov2Model
+from transformers import Dinov2Config, Dinov2Model, SiglipConfig, SiglipModel
 
 from cutline import CutlineError
 from cutline.inference import onnx_encoder as running
@@ -33,9 +33,13 @@ def traced_from(folder, outliers=20, **config):
     Dinov2Model(Dinov2Config(patch_size=4, image_size=92, **sizes, **config)).save_pretrained(
         folder
     )
+    return disturbed_and_traced(folder, "embeddings.patch_embeddings.projection.weight", outliers)
+
+
+def disturbed_and_traced(folder, patches, outliers):
     weights = load_file(file := folder / "model.safetensors")
     weights = {key: it + 0.05 * torch.randn_like(it) for key, it in weights.items()}
-    weights["embeddings.patch_embeddings.projection.weight"][:2] *= outliers
+    weights[patches][:2] *= outliers
     save_file(weights, file)
     plain = load_encoder(EncoderSettings(name=str(folder), image_size=64, margin=8, early_layer=1))
     graph = encoder_graph(plain)
@@ -47,6 +51,23 @@ def traced_from(folder, outliers=20, **config):
 @pytest.fixture(scope="module")
 def encoders(tmp_path_factory):
     return traced_from(tmp_path_factory.mktemp("dinov2"))
+
+
+@pytest.fixture(scope="module")
+def siglip(tmp_path_factory):
+    """Its file has a text tower too. As in the real one, a few tokens fire one unit very hard."""
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 96, "num_attention_heads": 3, "num_hidden_layers": 2}
+    sizes |= {"intermediate_size": 192}
+    text = {"vocab_size": 9, "bos_token_id": 1, "eos_token_id": 2}
+    vision = {"patch_size": 4, "image_size": 92}
+    config = SiglipConfig(text_config=sizes | text, vision_config=sizes | vision)
+    weights = (network := SiglipModel(config)).state_dict()
+    weights["vision_model.embeddings.position_embedding.weight"][:2, 5] = 10_000
+    weights["vision_model.encoder.layers.0.mlp.fc1.weight"][0, 5] = 200
+    weights["vision_model.encoder.layers.0.mlp.fc1.bias"][0] = -1000
+    network.save_pretrained(folder := tmp_path_factory.mktemp("siglip"))
+    return disturbed_and_traced(folder, "vision_model.embeddings.patch_embedding.weight", 20)
 
 
 def error_of(found, expected):
@@ -79,6 +100,41 @@ def test_int8_is_within_a_quarter_thanks_to_its_rotation(encoders, monkeypatch, 
         error_of(OnnxEncoder.from_traced(traced, Speed("int8")).encode(PIXELS), expected)
         > 1.3 * error
     )
+
+
+@pytest.mark.parametrize(("precision", "most"), [("fp32", 1e-3), ("int8", 0.25)])
+def test_siglip_and_its_pooling_head_are_as_close(siglip, precision, most):
+    plain, traced = siglip
+    scaled = (torch.from_numpy(PIXELS[:, 4:68, 4:68]) / 127.5 - 1).permute(0, 3, 1, 2)
+    whole = SiglipModel.from_pretrained(plain.record.name)
+    with torch.no_grad():
+        pooled = whole.vision_model(scaled, interpolate_pos_encoding=True).pooler_output
+    encoder = OnnxEncoder.from_traced(traced, Speed(precision))
+    assert encoder.precision == precision
+    assert encoder._session(False).get_modelmeta().graph_name.startswith("vit")
+    assert error_of(encoder.encode(PIXELS), (plain(torch.from_numpy(PIXELS))[0], pooled)) < most
+
+
+def test_siglip_needs_a_scale_for_each_token(siglip, monkeypatch, tmp_path):
+    monkeypatch.setenv("CUTLINE_CACHE", str(tmp_path))
+    monkeypatch.setattr(folding, "_scaled_by_token", lambda graph, *it: graph.linear(*it, True))
+    with pytest.raises(CutlineError, match="would lose too much"):
+        OnnxEncoder.from_traced(siglip[1], Speed("int8"))
+
+
+def test_fast_siglip_pools_the_patches_that_it_saw(siglip, monkeypatch):
+    plain, traced = siglip
+    small, interpolate = PIXELS[:, :45, :45], torch.nn.functional.interpolate
+    found = OnnxEncoder.from_traced(traced, Speed("fp32", fast=True)).encode(small)
+    monkeypatch.setattr(
+        torch.nn.functional, "interpolate", lambda *a, **k: interpolate(*a, **k, antialias=True)
+    )
+    network = getattr(plain.backbone.network, "vision_model", plain.backbone.network)
+    centre = (torch.from_numpy(small[:, 2:42, 2:42]) / 127.5 - 1).permute(0, 3, 1, 2)
+    seen = [math.dist(it, (4.5, 4.5)) < 5 for it in product(range(10), repeat=2)]
+    tokens = network.embeddings(centre, interpolate_pos_encoding=True)[:, seen]
+    pooled = network.head(network.post_layernorm(network.encoder(tokens).last_hidden_state))
+    assert error_of(found[1:], [pooled]) < 1e-3
 
 
 def test_an_encoder_that_int8_would_spoil_stays_in_fp32(encoders, monkeypatch, tmp_path):
@@ -129,7 +185,7 @@ def test_an_encoder_that_only_looks_like_dinov2_runs_as_it_was_traced(tmp_path):
     assert encoder.precision == "fp32"
     assert error_of(encoder.encode(PIXELS), plain(torch.from_numpy(PIXELS))) < 1e-3
     for speed, flag in ((Speed("int8"), "--precision int8"), (Speed(fast=True), "--fast")):
-        with pytest.raises(CutlineError, match=f"{flag} is for DINOv2"):
+        with pytest.raises(CutlineError, match=f"{flag} is for DINOv2 and SigLIP"):
             OnnxEncoder.from_traced(traced, speed)
 
 

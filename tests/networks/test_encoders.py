@@ -46,7 +46,9 @@ def assert_close(ours, theirs):
     assert float((ours - theirs).abs().max()) < 1e-4 * float(theirs.std())
 
 
-@pytest.mark.parametrize("name", sorted(KNOWN_ENCODERS.keys() - {"dinov2-small", "googlenet"}))
+@pytest.mark.parametrize(
+    "name", sorted(name for name, it in KNOWN_ENCODERS.items() if it.source.startswith("timm/"))
+)
 def test_a_timm_encoder_gives_its_last_map_from_the_weights_put_in_the_cache(name, tmp_path):
     known = KNOWN_ENCODERS[name]
     network = timm.create_model(known.source.removeprefix("timm/"), num_classes=0).eval()

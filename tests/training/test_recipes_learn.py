@@ -11,6 +11,7 @@ import pytest
 import torch
 from drawing import draw_many, flags
 from safetensors.torch import load_file
+from transformers import SiglipVisionConfig, SiglipVisionModel
 
 import cutline
 
@@ -129,6 +130,24 @@ def test_comic_v2_through_its_three_stages_with_crops_and_flips(
     shutil.rmtree(encoder)
     monkeypatch.setenv("CUTLINE_CACHE", str(tmp_path / "empty"))
     assert_learned(shutil.move(model, tmp_path / "moved"), unseen)
+
+
+def test_siglip_is_fine_tuned_with_its_head_and_exported(shapes, tiny, unseen, tmp_path):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 48, "intermediate_size": 48, "num_attention_heads": 2}
+    config = SiglipVisionConfig(num_hidden_layers=2, image_size=32, patch_size=8, **sizes)
+    (network := SiglipVisionModel(config)).save_pretrained(encoder := tmp_path / "encoder")
+    settings = tiny | {"encoder.name": encoder, "fine_tune.epochs": 1}
+    settings |= {"fine_tune.encoder_stages": 1, "train.min_validation": 1000}
+    model = cutline.train(shapes, tmp_path / "run", settings=settings).model
+
+    before, after = network.state_dict(), load_file(model / "encoder.safetensors")
+    changed = " ".join(key for key in after if not torch.equal(before[key], after[key]))
+    assert [it in changed for it in ("layers.0.", "layers.1.", "head.")] == [False, True, True]
+    shutil.rmtree(encoder)
+    assert_learned(model, unseen)
+    exported = cutline.export_model(model, tmp_path / "export", int8=True)
+    assert cutline.evaluate(unseen, exported, split="all").scores["bleu1"] > 90
 
 
 def test_a_decoder_from_outside_is_imported_only_where_the_user_names_it(

@@ -139,20 +139,22 @@ def rebuilt(traced: TracedEncoder, form: Form) -> bytes:
     size, crop = record.preprocessing.size, record.preprocessing.crop or record.preprocessing.size
     probe = {"pixels": _clouds(size)[None]}
 
-    def error_in(int8: bool) -> float:
+    def errors_in(int8: bool) -> list[float]:
+        """Of the features, and of the embedding."""
         graph = build_graph(network, size, crop, record.grid, int8=int8, fast=False)
-        found = open_session(graph, optimise="none").run(["features"], probe)[0]
-        return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
+        found = open_session(graph, optimise="none").run(None, probe)
+        pairs = zip(found, expected, strict=True)
+        return [float(np.linalg.norm(a - b) / np.linalg.norm(b)) for a, b in pairs]
 
     try:
-        expected = traced.filled(weights).run(["features"], probe)[0]
+        expected = traced.filled(weights).run(None, probe)
         network = Vit.folded(weights, layout, shape_of(record), record)
-        is_the_same = error_in(int8=False) <= _LARGEST_FP32_ERROR
+        is_the_same = max(errors_in(int8=False)) <= _LARGEST_FP32_ERROR
     except Exception as error:
         raise NotRebuiltError(traced.name) from error
     if not is_the_same:
         raise NotRebuiltError(traced.name)
-    int8 = form.int8 and error_in(int8=True) <= _LARGEST_INT8_ERROR
+    int8 = form.int8 and errors_in(int8=True)[0] <= _LARGEST_INT8_ERROR
     if form.fast:
         smaller = max(1, round(crop // network.patch * _FAST_SHARE_OF_SIDE)) * network.patch
         size, crop = round(size * smaller / crop), smaller

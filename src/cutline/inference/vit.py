@@ -9,7 +9,7 @@ weights too, so it costs nothing to run and needs no calibration pictures.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -20,18 +20,19 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from cutline.inference.onnx import INT8_MARK
-from cutline.model.encoders import Config, VitLayout
+from cutline.model.encoders import Config, VitLayout, of_the_image_tower
 from cutline.model.manifest import EARLY_GAIN, EncoderRecord
 
 Floats = NDArray[np.float32]
 
 
 _FUSED = "com.microsoft"
-_ACTIVATIONS = {"gelu": "Gelu"}
+_ACTIVATIONS = {"gelu": "Gelu", "gelu_pytorch_tanh": "FastGelu"}
 # Without VNNI, x86 adds two products of a byte and a weight in 16 bits, which 7-bit weights can't
 # overflow. So every processor computes the same sums.
 _LARGEST_WEIGHT = 63
 _FAST_REACH = 0.505
+_GELU_DIP = 0.2  # More than GELU goes below zero, so that a token's scale is positive.
 
 
 class Linear(NamedTuple):
@@ -54,6 +55,44 @@ class Block(NamedTuple):
     narrow: Linear
 
 
+class Head(NamedTuple):
+    """Attention from one learned query, and then a feed-forward layer.
+
+    The query is constant, so it is folded into the keys; and each head's weights sum to one, so
+    its tokens are averaged before they become values. No token passes through a whole layer.
+    """
+
+    scores: Floats
+    """(channels, heads)"""
+    values: Floats
+    """(heads, channels, channels / heads)"""
+    attended: Linear
+    widen: Linear
+    narrow: Linear
+
+    @classmethod
+    def folded(cls, find: Callable[[str], Floats], tokens: Linear, heads: int) -> "Head":
+        """`tokens` leads from the normalised, rotated tokens to those that the head was given."""
+
+        def linear(name: str) -> Linear:
+            return Linear(find(f"{name}.weight").T, find(f"{name}.bias"))
+
+        weights, biases = (np.split(find(f"in_proj_{it}"), 3) for it in ("weight", "bias"))
+        query, key, value = (Linear(it.T, bias) for it, bias in zip(weights, biases, strict=True))
+        asked = (find("probe")[0, 0] @ query.weight + query.bias).reshape(heads, -1)
+        key, value, by_head = tokens.then(key), tokens.then(value), (-1, *asked.shape)
+        norm = Linear(np.diag(find("layernorm.weight")), find("layernorm.bias"))
+        return cls(
+            scores=(key.weight.reshape(by_head) * asked).sum(axis=2) / asked.shape[1] ** 0.5,
+            values=value.weight.reshape(by_head).transpose(1, 0, 2),
+            attended=Linear(np.eye(asked.size, dtype=np.float32), value.bias).then(
+                linear("out_proj")
+            ),
+            widen=norm.then(linear("fc1")),
+            narrow=linear("fc2"),
+        )
+
+
 @dataclass(frozen=True)
 class Vit:
     """Its layer norms have no weights left."""
@@ -62,9 +101,12 @@ class Vit:
     heads: int
     epsilon: float
     activation: str
+    has_loud_tokens: bool
     embed: Linear
     """From a patch's bytes, by row, column and colour."""
-    class_token: Floats
+    class_token: Floats | None
+    head: Head | None
+    """One of these two gives the embedding."""
     positions: Floats
     """(side, side, channels), at the size that it was pretrained on."""
     blocks: list[Block]
@@ -78,8 +120,11 @@ class Vit:
         cls, tensors: Mapping[str, Floats], layout: VitLayout, config: Config, record: EncoderRecord
     ) -> "Vit":
         """Raises KeyError if the tensors or the activation aren't those of a usual one."""
+        tensors = {
+            key: it for key, it in tensors.items() if key.startswith(layout.tower)
+        } or tensors
         find, pixels = partial(_find, tensors), record.preprocessing
-        config = {**layout.defaults, **config}
+        config = {**layout.defaults, **of_the_image_tower(config)}
         heads, kernel = int(config["num_attention_heads"]), find(f"{layout.patches}.weight")
         channels, _, patch, _ = kernel.shape
         turn = _rotation_that_keeps_means(channels)
@@ -97,7 +142,9 @@ class Vit:
             before_attention, before_widening = (after_norm(at + name) for name in layout.norms)
             together = zip(query, key, value.turned(turn_heads), strict=True)
             joined = Linear(*(np.concatenate(part, axis=-1) for part in together))
-            first, second = (find(at + name)[:, None] * turn for name in layout.scales)
+            first = second = turn
+            if layout.scales:
+                first, second = (find(at + name)[:, None] * turn for name in layout.scales)
             return Block(
                 before_attention.then(joined),
                 Linear(turn_heads.T @ attended.weight, attended.bias).turned(first),
@@ -110,8 +157,13 @@ class Vit:
         embed = Linear(
             kernel.transpose(2, 3, 1, 0).reshape(-1, channels), find(f"{layout.patches}.bias")
         )
-        positions = find(layout.positions)[0]
-        side = round((len(positions) - 1) ** 0.5)
+        positions, class_token, head = find(layout.positions).reshape(-1, channels), None, None
+        if layout.class_token:
+            class_token = (find(layout.class_token)[0, 0] + positions[0]) @ turn
+            positions = positions[1:]
+        output, side = after_norm(layout.last_norm), round(len(positions) ** 0.5)
+        if layout.head:
+            head = Head.folded(lambda name: find(rf"{layout.head}\.(.*\.)?{name}"), output, heads)
         numbered = re.compile(rf"{layout.block}\.(\d+)\.")
         numbers = {int(it[1]) for key in tensors if (it := numbered.search(key))}
         return cls(
@@ -119,14 +171,20 @@ class Vit:
             heads=heads,
             epsilon=float(config["layer_norm_eps"]),
             activation=_ACTIVATIONS[config["hidden_act"]],
+            has_loud_tokens=layout.has_loud_tokens,
             embed=normalise.then(embed).turned(turn),
-            class_token=(find(layout.class_token)[0, 0] + positions[0]) @ turn,
-            positions=(positions[1:] @ turn).reshape(side, side, channels),
+            class_token=class_token,
+            head=head,
+            positions=(positions @ turn).reshape(side, side, channels),
             blocks=[block(rf"{layout.block}\.{number}\.") for number in sorted(numbers)],
-            output=after_norm(layout.last_norm),
+            output=output,
             early_output=EARLY_GAIN * turn.T,
             early_layer=record.early_layer,
         )
+
+    @property
+    def channels(self) -> int:
+        return len(self.output.bias)
 
     def positions_at(self, side: int, smoothed: bool) -> Floats:
         """(side², channels). `transformers` doesn't smooth, so a model's own size mustn't.
@@ -193,28 +251,31 @@ def build_graph(network: Vit, size: int, crop: int, grid: int, *, int8: bool, fa
     if fast:
         patches = graph.node("Gather", patches, seen, axis=1)
     floats = graph.node("Cast", patches, to=onnx.TensorProto.FLOAT)
-    # The class token is a patch of zeros, whose position is the token.
-    padded = graph.node("Pad", floats, np.array([0, 1, 0, 0, 0, 0]))
     positions = network.positions_at(side, smoothed=fast)[seen] + network.embed.bias
-    first_tokens = Linear(network.embed.weight, np.vstack([network.class_token, positions]))
-    layers = [graph.linear(padded, first_tokens, int8=False)]
+    cells = (_areas(side, grid) @ np.eye(len(seen))[nearest]).astype(np.float32)
+    if network.class_token is not None:
+        # The class token is a patch of zeros, whose position is the token, and a cell of its own.
+        floats = graph.node("Pad", floats, np.array([0, 1, 0, 0, 0, 0]))
+        positions = np.vstack([network.class_token, positions])
+        cells = np.pad(cells, ((1, 0), (1, 0)))
+        cells[0, 0] = 1
+    layers = [graph.linear(floats, Linear(network.embed.weight, positions), int8=False)]
     for block in network.blocks:
         layers.append(_block(graph, layers[-1], block, network, int8))
 
-    cells = np.zeros((1 + grid**2, 1 + len(seen)), np.float32)
-    cells[0, 0], cells[1:, 1:] = 1, _areas(side, grid) @ np.eye(len(seen))[nearest]
-
-    def pooled(tokens: str) -> str:
-        normalised = graph.norm(tokens, network)
+    def pooled(normalised: str) -> str:
         return normalised if side == grid and not fast else graph.node("MatMul", cells, normalised)
 
-    outputs = [graph.linear(pooled(layers[-1]), network.output, int8=False)]
+    last = graph.norm(layers[-1], network)
+    outputs = [graph.linear(pooled(last), network.output, int8=False)]
     if network.early_layer:
-        outputs += [graph.node("MatMul", pooled(layers[network.early_layer]), network.early_output)]
-    joined = graph.node("Concat", *outputs, axis=2)
-    graph.node("Slice", joined, *map(np.array, ([1], [1 + grid**2], [1])), output="features")
-    graph.node("Gather", outputs[0], np.array(0), axis=1, output="embedding")
-    images, channels = 1 if int8 else "images", len(network.class_token)
+        early = pooled(graph.norm(layers[network.early_layer], network))
+        outputs += [graph.node("MatMul", early, network.early_output)]
+    joined, of_patches = graph.node("Concat", *outputs, axis=2), ([-(grid**2)], [len(cells)], [1])
+    graph.node("Slice", joined, *map(np.array, of_patches), output="features")
+    summary = _head(graph, last, network.head, network) if network.head else outputs[0]
+    graph.node("Gather", summary, np.array(0), axis=1, output="embedding")
+    images, channels = 1 if int8 else "images", network.channels
     return graph.serialised(
         f"vit{INT8_MARK}" if int8 else "vit",
         [images, size, size, 3],
@@ -230,8 +291,31 @@ def _block(graph: "_Graph", tokens: str, block: Block, network: Vit, int8: bool)
     attended = graph.node("MultiHeadAttention", *apart, domain=_FUSED, num_heads=network.heads)
     tokens = graph.node("Add", tokens, graph.linear(attended, block.attended, int8))
     wide = graph.linear(graph.norm(tokens, network), block.widen, int8)
-    narrow = graph.linear(graph.node(network.activation, wide, domain=_FUSED), block.narrow, int8)
-    return graph.node("Add", tokens, narrow)
+    active = graph.node(network.activation, wide, domain=_FUSED)
+    if int8 and network.has_loud_tokens:
+        return graph.node("Add", tokens, _scaled_by_token(graph, active, block.narrow))
+    return graph.node("Add", tokens, graph.linear(active, block.narrow, int8))
+
+
+def _scaled_by_token(graph: "_Graph", active: str, layer: Linear) -> str:
+    """In int8, with each token spread over all the levels. A rotation can't be folded past GELU."""
+    largest = graph.node("ReduceMax", active, np.array([2]))
+    scales = graph.node("Add", largest, np.array([_GELU_DIP], np.float32))
+    unbiased = Linear(layer.weight, np.zeros_like(layer.bias))
+    scaled = graph.linear(graph.node("Div", active, scales), unbiased, int8=True)
+    return graph.node("Add", graph.node("Mul", scaled, scales), layer.bias)
+
+
+def _head(graph: "_Graph", normalised: str, head: Head, network: Vit) -> str:
+    """(B, tokens, channels) → (B, 1, channels)"""
+    scores = graph.node("Transpose", graph.node("MatMul", normalised, head.scores), perm=[0, 2, 1])
+    means = graph.node("MatMul", graph.node("Softmax", scores, axis=2), normalised)
+    values = graph.node("MatMul", graph.node("Unsqueeze", means, np.array([2])), head.values)
+    joined = graph.node("Reshape", values, np.array([-1, 1, network.channels]))
+    attended = graph.linear(joined, head.attended, int8=False)
+    wide = graph.linear(graph.norm(attended, network), head.widen, int8=False)
+    active = graph.node(network.activation, wide, domain=_FUSED)
+    return graph.node("Add", attended, graph.linear(active, head.narrow, int8=False))
 
 
 def _without_corners(side: int, reach: float) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -266,7 +350,7 @@ class _Graph:
         return output
 
     def norm(self, tokens: str, network: Vit) -> str:
-        ones = np.ones_like(network.class_token)
+        ones = np.ones(network.channels, np.float32)
         return self.node("LayerNormalization", tokens, ones, epsilon=network.epsilon)
 
     def linear(self, inputs: str, layer: Linear, int8: bool) -> str:

@@ -1,30 +1,35 @@
 """Where an encoder's files come from: a folder, the user's cache, or the hub, once."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from cutline.documents import Decoding, read_json
-from cutline.errors import ModelError, RecipeError
+from cutline.errors import ModelError, RecipeError, cause_of
 from cutline.files import cache_root
-from cutline.hub import hub_file, is_hub_name, why_it_failed
+from cutline.hub import cached_hub_file, hub_file, hub_range, is_hub_name, why_it_failed
 from cutline.model.encoders import (
     FAMILIES,
     KNOWN_ENCODERS,
     Config,
     EncoderSize,
+    Tower,
     family_of,
     known_encoder,
 )
 from cutline.model.folder import ENCODER_FILE
 from cutline.model.manifest import EncoderRecord
 from cutline.model.seal import fits, staged
+from cutline.model.tower import cut_out, read_from
 from cutline.recipe import EncoderSettings
 
 WEIGHTS_FILE = "model.safetensors"
 _CONFIG_FILE = "config.json"
+_TOWER_FILE = "image-tower.safetensors"
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,9 @@ class EncoderSource:
 
     def fetch(self, file_name: str) -> Path:
         """A local path to one of the encoder's files. The network is the last resort."""
+        known = known_encoder(self.name)
+        if file_name == WEIGHTS_FILE and known and known.tower:
+            return self._tower(known.tower)
         by_hand = self.by_hand(file_name)
         if not self.on_hub and (in_folder := Path(self.name) / file_name).is_file():
             return in_folder
@@ -73,16 +81,35 @@ class EncoderSource:
                 f"{Path(self.name) / file_name}: the encoder's file is missing. "
                 f"Put it there, or at {by_hand}"
             )
-        return self._from_hub(file_name, by_hand)
-
-    def _from_hub(self, file_name: str, by_hand: Path) -> Path:
-        try:
+        with self._downloading(file_name):
             return hub_file(self.name, file_name, self.revision)
+
+    def _tower(self, tower: Tower) -> Path:
+        """From the whole file if that is on this machine, and else from the hub."""
+        if (path := self.by_hand(_TOWER_FILE)).is_file():
+            return path
+        whole: Path | None = self.by_hand(WEIGHTS_FILE)
+        if not self.by_hand(WEIGHTS_FILE).is_file():
+            whole = cached_hub_file(self.name, WEIGHTS_FILE, self.revision)
+        if whole is None:
+            with self._downloading(WEIGHTS_FILE):
+                cut_out(tower, partial(hub_range, self.name, WEIGHTS_FILE, self.revision), path)
+            return path
+        try:
+            cut_out(tower, partial(read_from, whole), path)
+        except (OSError, ValueError) as error:
+            raise ModelError(f"{whole}: can't make {path} of it: {cause_of(error)}") from error
+        return path
+
+    @contextmanager
+    def _downloading(self, file_name: str) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:  # The kinds depend on the hub's version and its HTTP client.
             address = f"https://huggingface.co/{self.name}/resolve/{self.revision or 'main'}"
             raise ModelError(
                 f"can't download the encoder {self.name} ({why_it_failed(error)}). On any machine, "
-                f"fetch {address}/{file_name} and put it here at {by_hand}"
+                f"fetch {address}/{file_name} and put it here at {self.by_hand(file_name)}"
             ) from error
 
     def read_config(self) -> tuple[dict[str, Any], "EncoderSource"]:

@@ -12,6 +12,12 @@ Config = Mapping[str, Any]
 """An encoder's `config.json`. Empty for one that has none."""
 
 
+def of_the_image_tower(config: Config) -> Config:
+    """A model of pictures and text describes each tower apart."""
+    own: Config = config.get("vision_config", config)
+    return own
+
+
 class VitLayout(NamedTuple):
     """How a vision transformer is built, so that `inference/vit.py` can build it again.
 
@@ -23,15 +29,21 @@ class VitLayout(NamedTuple):
     """What its configuration means by leaving out the heads, the epsilon or the activation."""
     patches: str
     positions: str
-    class_token: str
+    class_token: str | None
     block: str
-    """What comes before a block's number. The parts below, but the last, are a block's."""
+    """What comes before a block's number. The next four parts are a block's."""
     norms: tuple[str, str]
     attention: tuple[str, str, str, str]
     """The query, key, value and output layers."""
     feed_forward: tuple[str, str]
-    scales: tuple[str, str]
+    scales: tuple[str, str] | None
     last_norm: str
+    head: str | None = None
+    """Where there is no class token, the layer that pools the tokens by attention."""
+    tower: str = ""
+    """What its keys start with, in a file that holds other networks too."""
+    has_loud_tokens: bool = False
+    """Whether a few tokens' feed-forward activations dwarf the others', which int8 would lose."""
 
 
 class EncoderFamily(NamedTuple):
@@ -69,6 +81,31 @@ FAMILIES = (
         ),
     ),
     EncoderFamily(
+        "SigLIP",
+        "cutline.networks.backbones.siglip:Siglip",
+        recognises=lambda config: config.get("model_type") in ("siglip", "siglip_vision_model"),
+        width=lambda config: of_the_image_tower(config).get("hidden_size", 768),
+        vit=VitLayout(
+            defaults={
+                "num_attention_heads": 12,
+                "layer_norm_eps": 1e-6,
+                "hidden_act": "gelu_pytorch_tanh",
+            },
+            patches="embeddings.patch_embedding",
+            positions="position_embedding.weight",
+            class_token=None,
+            block="layers",
+            norms=("layer_norm1", "layer_norm2"),
+            attention=("q_proj", "k_proj", "v_proj", "out_proj"),
+            feed_forward=("mlp.fc1", "mlp.fc2"),
+            scales=None,
+            last_norm="post_layernorm",
+            head="head",
+            tower="vision_model.",
+            has_loud_tokens=True,
+        ),
+    ),
+    EncoderFamily(
         "GoogLeNet",
         "cutline.networks.backbones.googlenet:GoogLeNet",
         recognises=lambda config: not config,
@@ -96,6 +133,14 @@ class EncoderSize(NamedTuple):
     embedding: int
 
 
+class Tower(NamedTuple):
+    """The tensors that captioning needs, of a file that holds more. They lie side by side there."""
+
+    prefix: str
+    sha256: str
+    """Of the file that `model/tower.py` makes of them."""
+
+
 class KnownEncoder(NamedTuple):
     source: str
     size: EncoderSize
@@ -107,6 +152,7 @@ class KnownEncoder(NamedTuple):
     """What rebuilding needs of its configuration, so that captioning fetches the weights alone."""
     url: str | None = None
     """Of weights that aren't on the hub, and have no configuration. It ends in their hash."""
+    tower: Tower | None = None
 
 
 # The tag `tv_in1k` marks torchvision's weights, which are those of the empirical study.
@@ -118,6 +164,17 @@ KNOWN_ENCODERS = {
         stride=14,
         revision="ed25f3a31f01632728cabb09d1542f84ab7b0056",
         shape={"model_type": "dinov2", "num_attention_heads": 6},
+    ),
+    "siglip2-base": KnownEncoder(
+        "google/siglip2-base-patch16-224",
+        EncoderSize(92_884_224, 768, 768),
+        gigaflops=35.0,
+        stride=16,
+        revision="75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
+        shape={"model_type": "siglip"},
+        tower=Tower(
+            "vision_model.", "deb38328ad092a7b208b63a43f99636465a394a32b86445ce005dbb68995a1ad"
+        ),
     ),
     "googlenet": KnownEncoder(
         "googlenet",

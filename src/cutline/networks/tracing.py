@@ -85,6 +85,10 @@ def trace(
         verbose=False,
     )
     assert program is not None
+    # The exporter names values after their operators, of which `embedding` is one.
+    for value in (value for node in program.model.graph for value in node.outputs):
+        if value.name in outputs and not value.is_graph_output():
+            value.name = f"{value.name}_inside"
     model = program.model_proto
     # Disguised as inputs, the weights are safe from the optimiser.
     weights = _weights_to_inputs(model.graph, keys)

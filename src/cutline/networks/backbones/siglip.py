@@ -1,0 +1,38 @@
+"""SigLIP's image tower, in the format of `transformers`: its tokens, and their pooled one."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from cutline.model.encoders import of_the_image_tower
+from cutline.networks.backbones.vision_transformer import VisionTransformer
+from cutline.recipe import EncoderSettings
+
+# Other keys can make `transformers` fetch kernels or import a quantiser.
+_ARCHITECTURE = """hidden_size intermediate_size num_hidden_layers num_attention_heads hidden_act
+    layer_norm_eps image_size patch_size num_channels""".split()
+
+
+class Siglip(VisionTransformer):
+    mean = std = (0.5, 0.5, 0.5)
+
+    def __init__(
+        self,
+        config: dict[str, Any],
+        asked: EncoderSettings,
+        tensors: Mapping[str, Tensor],
+        path: Path,
+    ) -> None:
+        from transformers import SiglipVisionConfig, SiglipVisionModel
+
+        own = of_the_image_tower(config)
+        settings = SiglipVisionConfig(**{key: own[key] for key in _ARCHITECTURE if key in own})
+        super().__init__(SiglipVisionModel, settings, asked, tensors, path)
+
+    def forward(self, normalised: Tensor) -> tuple[Tensor, Tensor]:
+        outputs = self.network(
+            normalised, interpolate_pos_encoding=True, output_hidden_states=bool(self.early_layer)
+        )
+        return self.tokens_of(outputs), outputs.pooler_output
