@@ -25,12 +25,13 @@ def main() -> None:
     parser.add_argument("--photos", type=int, default=150)
     parser.add_argument("--split", choices=("val", "test"), default="test")
     parser.add_argument("--prompt", default=PROMPT)
+    parser.add_argument("--opening", default="A", help="How the peer's reply starts.")
     parser.add_argument("--peer", default=PEER)
     asked = parser.parse_args()
     contestants = {
         "default": [],
         "default --fast": ["--fast"],
-        asked.peer: ["--model", asked.peer, "--prompt", asked.prompt],
+        asked.peer: ["--model", asked.peer, "--prompt", asked.prompt, "--opening", asked.opening],
     }
     with tempfile.TemporaryDirectory() as scratch:
         references = {}
@@ -40,12 +41,13 @@ def main() -> None:
         runs = {}
         for name, flags in contestants.items():
             measure(*CUTLINE, "caption", next(iter(references)), *flags)  # Downloads and caches.
-            runs[name] = measure(*CUTLINE, "caption", scratch, *flags)
+            runs[name] = measure(*CUTLINE, "caption", scratch, *flags, some_may_fail=True)
         scoring, first = cutline.ScoreOptions(grounding=True, frequencies=asked.coco), None
         for name, run in runs.items():
             said = dict(line.split("\t") for line in run.output.splitlines())
-            speed = f"{len(said) / run.seconds:.2f} photos a second, {run.megabytes:,.0f} MB"
-            print(f"{name}: {speed}", flush=True)
+            speed = f"{len(references) / run.seconds:.2f} photos a second, {run.megabytes:,.0f} MB"
+            print(f"{name}: {speed}, {len(references) - len(said)} failed", flush=True)
+            said = dict.fromkeys(references, "") | said
             show(cutline.score(said, references, baseline=first, scoring=scoring))
             first = first or said
 

@@ -22,10 +22,10 @@ class Measured(NamedTuple):
     output: str
 
 
-def measure(*command: object) -> Measured:
+def measure(*command: object, some_may_fail: bool = False) -> Measured:
     launch = [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)]
     ran = subprocess.run(launch, capture_output=True, text=True)
-    if ran.returncode:
+    if ran.returncode not in (0, int(some_may_fail)):
         sys.exit(f"{' '.join(map(str, command))} failed:\n{ran.stderr}")
     output, _, last = ran.stdout.rstrip().rpartition("\n")
     seconds, peak = map(float, last.split())
