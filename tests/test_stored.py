@@ -70,3 +70,29 @@ def test_a_studys_results_give_the_same_figures_and_need_no_training(expected):
     then, now = (Path(it).read_text().splitlines() for it in ("study.csv", "study/results.csv"))
     for old, new in zip(csv.DictReader(then), csv.DictReader(now), strict=True):
         assert old.items() <= new.items()
+
+
+@pytest.mark.parametrize(
+    "expected", [it.parent.name for it in STORED.glob("*/*.teacher.csv")], indirect=True
+)
+def test_a_teachers_table_is_not_asked_for_again(expected, run, monkeypatch):
+    monkeypatch.setattr("cutline.training.publisher.export_graphs", lambda *networks: {})
+    Path("../shapes/captions.csv").unlink()
+    table = Path(shutil.copy(next(Path().glob("*.teacher.csv")), "../shapes"))
+    before, taught = table.read_bytes(), ("--from", "run", "--teacher", "run")
+    ran = run("train", "../shapes", "--out", "student", *taught, "--set", "train.epochs=1")
+    assert ran.status == 0, ran.err
+    assert "27 as the teacher wrote them" in ran.err
+    assert ("will caption" in ran.err, table.read_bytes()) == (False, before)
+
+
+def test_a_review_file_of_format_1_still_guards_a_persons_caption(run, model, tmp_path):
+    shutil.copy(STORED / "shapes/000.png", tmp_path)
+    (tmp_path / "000.txt").write_text("Mine.\n")
+    (tmp_path / ".cutline-review.jsonl").write_text(
+        '{"kind": "cutline-review", "format": 1}\n{"picture": "000.png", "file": "sidecar", '
+        '"state": "corrected", "captions": ["Mine."], "at": 1798501717.458}\n'
+    )
+    asked = ("--format", "sidecar", "--existing", "overwrite", "--min-confidence", 0)
+    assert "1 reviewed" in run("caption", tmp_path / "000.png", "--model", model, *asked).err
+    assert (tmp_path / "000.txt").read_text() == "Mine.\n"

@@ -72,6 +72,13 @@ def cutline(*arguments):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
+def store_teachers_table(scratch):
+    bare = shutil.copytree("../shapes", scratch / "bare", ignore=shutil.ignore_patterns("*.csv"))
+    taught = ("--from", "run", "--teacher", "run", "--set", "train.epochs=1")
+    cutline("train", bare, "--out", scratch / "student", *taught)
+    shutil.copy(next(bare.glob("*.teacher.csv")), ".")
+
+
 def store(scratch):
     Path("recipe.toml").write_text(RECIPE)
     models = ["run"]
@@ -86,6 +93,8 @@ def store(scratch):
         models += ["export"]
     else:
         cutline("train", "../shapes", "--out", "run", "--recipe", "recipe.toml")
+    if "--teacher" in cutline("train", "--help"):
+        store_teachers_table(scratch)
     facts = {"recipe": json.loads(cutline("info", "--recipe", "recipe.toml", "--json"))["recipe"]}
     for model in models:
         asked = ("--model", model, "--split", "val", "--predictions", scratch / f"{model}.jsonl")
