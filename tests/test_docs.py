@@ -159,7 +159,8 @@ def test_every_flag_and_link_exists(page):
     for name, rest in re.findall(rf"(?:^|`)cutline ({'|'.join(commands)})\b([^`\n#]*)", text, re.M):
         known = {flag for it in commands[name].params for flag in (*it.opts, *it.secondary_opts)}
         assert {*re.findall(r"--[a-z][\w-]*", rest)} <= known, rest
-    for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+    prose = re.sub(r"`!\[[^`\n]*`", "", text)  # Examples of Markdown, which link to nothing.
+    for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
         linked = page.parent / (target or page.name)
         assert linked.exists()
         if heading:

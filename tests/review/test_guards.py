@@ -98,7 +98,7 @@ def test_the_command_says_why_it_cannot_start(data, run, monkeypatch):
     refused(data / "a.png", saying="one picture; give its folder")
     refused(put(data.parent / "empty" / "notes.md", "x").parent, saying="found no pictures")
     refused(put(data.parent / "far" / "x.csv", "image,text\nb.png,b"), saying="--images")
-    refused(data, "--model", "default", saying="not both")
+    refused(data, "--model", "default", saying="--no-model doesn't go with --model")
     refused(data, "--host", "0.0.0.0", saying="set CUTLINE_TOKEN")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         refused(data, "--port", taken.getsockname()[1], saying="can't listen")
