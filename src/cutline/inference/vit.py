@@ -41,6 +41,10 @@ class Linear(NamedTuple):
     weight: Floats
     bias: Floats
 
+    @classmethod
+    def named(cls, find: Callable[[str], Floats], name: str) -> "Linear":
+        return cls(find(f"{name}.weight").T, find(f"{name}.bias"))
+
     def then(self, other: "Linear") -> "Linear":
         return Linear(self.weight @ other.weight, self.bias @ other.weight + other.bias)
 
@@ -73,10 +77,7 @@ class Head(NamedTuple):
     @classmethod
     def folded(cls, find: Callable[[str], Floats], tokens: Linear, heads: int) -> "Head":
         """`tokens` leads from the normalised, rotated tokens to those that the head was given."""
-
-        def linear(name: str) -> Linear:
-            return Linear(find(f"{name}.weight").T, find(f"{name}.bias"))
-
+        linear = partial(Linear.named, find)
         weights, biases = (np.split(find(f"in_proj_{it}"), 3) for it in ("weight", "bias"))
         query, key, value = (Linear(it.T, bias) for it, bias in zip(weights, biases, strict=True))
         asked = (find("probe")[0, 0] @ query.weight + query.bias).reshape(heads, -1)
@@ -130,8 +131,7 @@ class Vit:
         turn = _rotation_that_keeps_means(channels)
         turn_heads = np.kron(np.eye(heads, dtype=np.float32), _rotation(channels // heads))
 
-        def linear(name: str) -> Linear:
-            return Linear(find(f"{name}.weight").T, find(f"{name}.bias"))
+        linear = partial(Linear.named, find)
 
         def after_norm(name: str) -> Linear:
             return Linear(turn.T * find(f"{name}.weight"), find(f"{name}.bias"))

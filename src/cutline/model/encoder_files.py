@@ -88,9 +88,12 @@ class EncoderSource:
         """From the whole file if that is on this machine, and else from the hub."""
         if (path := self.by_hand(_TOWER_FILE)).is_file():
             return path
-        whole: Path | None = self.by_hand(WEIGHTS_FILE)
-        if not self.by_hand(WEIGHTS_FILE).is_file():
-            whole = cached_hub_file(self.name, WEIGHTS_FILE, self.revision)
+        by_hand = self.by_hand(WEIGHTS_FILE)
+        whole = (
+            by_hand
+            if by_hand.is_file()
+            else cached_hub_file(self.name, WEIGHTS_FILE, self.revision)
+        )
         if whole is None:
             with self._downloading(WEIGHTS_FILE):
                 cut_out(tower, partial(hub_range, self.name, WEIGHTS_FILE, self.revision), path)
