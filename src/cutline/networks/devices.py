@@ -32,3 +32,9 @@ def has_fast_bfloat16(device: torch.device) -> bool:
             return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     probe = getattr(torch.cpu, "_is_avx512_bf16_supported", None)
     return device.type == "cpu" and bool(probe and probe())
+
+
+def has_matrix_unit() -> bool:
+    """With AMX, torch in bfloat16 encodes twice as fast as ONNX Runtime in int8, and closer."""
+    probe = getattr(torch.cpu, "_is_amx_tile_supported", None)
+    return bool(probe and probe())

@@ -6,6 +6,7 @@ every batch.
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from itertools import chain, islice
 
 import numpy as np
@@ -21,6 +22,7 @@ from cutline.inference.onnx_encoder import OnnxEncoder, TracedEncoder
 from cutline.machine import Workers, has_fast_int8, reading_threads
 from cutline.model.encoders import vit_layout_of
 from cutline.model.manifest import EncoderRecord
+from cutline.networks.devices import has_matrix_unit
 from cutline.networks.encoder import Encoder
 from cutline.networks.layers import GridPool
 from cutline.networks.tracing import encoder_graph
@@ -43,7 +45,9 @@ class Encoding:
 
     def live(self, views: Sequence[View]) -> tuple[Tensor, Tensor]:
         """On torch, with gradients if the encoder is being tuned."""
-        features, embedding = map(torch.cat, zip(*self._on_torch(views), strict=True))
+        features, embedding = map(
+            torch.cat, zip(*self._on_torch(views, self._encoder), strict=True)
+        )
         return features, embedding
 
     def frozen(
@@ -51,7 +55,7 @@ class Encoding:
     ) -> Iterator[tuple[Array, Array]]:
         """Each view's features and embedding."""
         if (encoder := self._on_onnx(record, precision)) is None:
-            for batch in self._on_torch(views):
+            for batch in self._on_torch(views, self._hastened()):
                 yield from zip(*(it.detach().half().cpu().numpy() for it in batch), strict=True)
             return
 
@@ -79,14 +83,21 @@ class Encoding:
 
         return TracedEncoder(record.name, record, graph.content, graph.weights, weights)
 
-    def _on_torch(self, views: Sequence[View]) -> Iterator[tuple[Tensor, Tensor]]:
+    def _hastened(self) -> Encoder:
+        if self._hardware.precision != "bfloat16":
+            return self._encoder
+        encoder = deepcopy(self._encoder).requires_grad_(False)
+        encoder.backbone.hasten()
+        return encoder
+
+    def _on_torch(self, views: Sequence[View], encoder: Encoder) -> Iterator[tuple[Tensor, Tensor]]:
         size = self._encoder.record.preprocessing.size
         with Workers(reading_threads()) as workers:
             pixels = workers.map(lambda read: self._pixels(read, size), self._read(views))
             while batch := list(islice(pixels, self._batch)):
                 with self._hardware.autocast():
                     on_device = torch.from_numpy(np.stack(batch)).to(self._hardware.device)
-                    encoded = self._encoder(on_device)
+                    encoded = encoder(on_device)
                 yield encoded
 
     def _read(self, views: Iterable[View]) -> Iterator[_Read]:
@@ -179,4 +190,6 @@ def frozen_precision(encoder: Encoder, settings: TrainSettings, hardware: Hardwa
     """What the cached features are computed in."""
     is_rebuilt = vit_layout_of(encoder.file_keys) is not None
     is_ours_to_choose = settings.precision == "auto" and hardware.device.type == "cpu"
+    if hardware.precision == "bfloat16" and has_matrix_unit():
+        return hardware.precision
     return "int8" if is_ours_to_choose and is_rebuilt and has_fast_int8() else hardware.precision

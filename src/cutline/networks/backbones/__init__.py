@@ -30,6 +30,9 @@ class Backbone(nn.Module, ABC):
         """(B, 3, S, S) → features (B, L, r) and an embedding (B, z)."""
 
     @abstractmethod
+    def hasten(self) -> None:
+        """Make a copy that will never learn as fast as it can be in bfloat16."""
+
     def stages(self) -> list[list[nn.Parameter]]:
         """The parameters in groups, from the pixels onwards."""
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from cutline.model.encoders import of_the_image_tower
 from cutline.networks.backbones.vision_transformer import VisionTransformer
@@ -36,3 +36,13 @@ class Siglip(VisionTransformer):
             normalised, interpolate_pos_encoding=True, output_hidden_states=bool(self.early_layer)
         )
         return self.tokens_of(outputs), outputs.pooler_output
+
+    def hasten(self) -> None:
+        super().hasten()
+        # The two forms of GELU differ by less than bfloat16 rounds, and this is ten times as fast.
+        for block in self.network.encoder.layers:
+            block.mlp.activation_fn = nn.GELU()
+        # Torch's attention puts the batch second, and would copy its weights for every token.
+        self.network.head.register_forward_pre_hook(
+            lambda _, inputs: inputs[0].transpose(0, 1).contiguous().transpose(0, 1)
+        )

@@ -52,6 +52,9 @@ class VisionTransformer(Backbone):
         early = nn.functional.layer_norm(early, (early.shape[-1],), eps=self._epsilon)
         return torch.cat([tokens, EARLY_GAIN * early], dim=-1)
 
+    def hasten(self) -> None:
+        self.network.bfloat16()
+
     def stages(self) -> list[list[nn.Parameter]]:
         """The patch embedding, then each block; all that follows goes with the last block."""
         stages: dict[str, list[nn.Parameter]] = {"": []}
