@@ -19,6 +19,8 @@ from cutline.model.decoders import DECODERS
 
 # Decoders pool smaller grids from this one, so one feature cache serves all of them.
 SHARED_GRID = 8
+NAME_FACTS = 6
+"""How many numbers a decoder reads of a name, after its vector."""
 
 _CLASS_PATH = re.compile(r"\w+(\.\w+)*:\w+")
 
@@ -30,8 +32,8 @@ _Positive = Annotated[float, Field(gt=0)]
 _Width = Annotated[int, Field(ge=1, le=MAX_BEAM)]
 _Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
-RECIPE_FORMAT = 2
-"""Of a recipe's file. In files of format 1, `default` names the recipe that it named then."""
+RECIPE_FORMAT = 3
+"""Of a recipe's file. In files of older formats, `default` names the recipe that it named then."""
 STAGES = ("train", "fine_tune", "self_critical")
 
 _BUILT_IN = Path(__file__).parent / "recipes"
@@ -175,6 +177,15 @@ class EmbeddingSettings(Section):
     first."""
 
 
+class NameSettings(Section):
+    bank: str = ""
+    """Names for the decoder to read and point at, and for keywords: a model that has some, such as
+    `default`; or `everyday`, to embed cutline's lists anew. SigLIP and exact text only."""
+    plain: bool = False
+    """Where the encoder doesn't bear out the decoder's caption, give a plain one in English, made
+    of the bank's names."""
+
+
 class StageSettings(Section):
     """What each stage of a run sets for itself."""
 
@@ -213,6 +224,8 @@ class TrainSettings(StageSettings):
     augment: Literal["none", "flip", "crop-flip"] = "none"
     """`flip` mirrors half the pictures, from a cache of twice the size. `crop-flip` also crops at
     random within the margin, and runs the encoder for every batch."""
+    fast_share: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """This share of the pictures is learned as `--fast` sees them, while the encoder is frozen."""
     l2: _Weight = 1e-5
     """For Adam's parameters: λ in the penalty λ‖θ‖²."""
     weight_decay: _Weight = 0.0
@@ -287,6 +300,7 @@ class Recipe(Section):
     text: TextSettings = TextSettings()
     decoder: DecoderSettings = DecoderSettings()
     embeddings: EmbeddingSettings = EmbeddingSettings()
+    names: NameSettings = NameSettings()
     train: TrainSettings = TrainSettings()
     fine_tune: FineTuneSettings = FineTuneSettings()
     self_critical: SelfCriticalSettings = SelfCriticalSettings()
@@ -303,6 +317,10 @@ class Recipe(Section):
             )
         if self.embeddings.source and self.text.exact:
             raise ValueError("embeddings.source: it gives vectors of words, so text can't be exact")
+        if self.names.bank and not self.text.exact:
+            raise ValueError("names.bank: it needs text.exact")
+        if self.names.plain and not self.names.bank:
+            raise ValueError("names.plain: it needs names.bank")
         if self.text.digits != "auto" and not self.text.code.endswith("radix"):
             raise ValueError(f"text.digits: the {self.text.code} code has none")
         if self.train.augment == "crop-flip" and not self.encoder.margin:
@@ -314,6 +332,10 @@ class Recipe(Section):
     def stages(self) -> dict[str, StageSettings]:
         """The stages that have epochs, in the order that they run."""
         return {name: stage for name in STAGES if (stage := getattr(self, name)).epochs}
+
+    def width_read(self, embedding: int) -> int:
+        """Of what the decoder takes for an embedding of this width: a name's may follow it."""
+        return 2 * embedding + NAME_FACTS if self.names.bank else embedding
 
     def chooses_by(self, validation_pictures: int) -> bool:
         """Whether so many pick the best epoch. Whoever asks for patience wants them to."""
@@ -359,7 +381,7 @@ def _implied(is_exact: bool, given: Mapping[str, object]) -> dict[str, bool]:
 
 def as_named_in(file_format: int, name: str) -> str:
     """The built-in recipe that a stored file means by a name."""
-    return "default-v1" if file_format < 2 and name == "default" else name
+    return f"default-v{file_format}" if file_format < RECIPE_FORMAT and name == "default" else name
 
 
 def built_in_recipes() -> list[str]:

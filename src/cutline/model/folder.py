@@ -20,12 +20,15 @@ VOCABULARY_FILE = "vocabulary.json"
 DECODER_FILE = "decoder.safetensors"
 ENCODER_FILE = "encoder.safetensors"
 CONFIDENCE_FILE = "confidence.json"
+NAMES_FILE, VECTORS_FILE = "names.json", "names.safetensors"
 CARD_FILE = "README.md"
 ENCODER_GRAPH, START_GRAPH, STEP_GRAPH = "encoder.onnx", "start.onnx", "step.onnx"
 GRAPHS = (ENCODER_GRAPH, START_GRAPH, STEP_GRAPH)
 
-DEFAULT_MODEL = "default"
-_DEFAULT_FOLDER = Path(__file__).parent.parent / "default_model"
+DEFAULT_MODEL, SMALL_MODEL = "default", "small"
+_SHIPPED = {
+    name: Path(__file__).parent.parent / f"{name}_model" for name in (DEFAULT_MODEL, SMALL_MODEL)
+}
 
 Models = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 """One model, or an ensemble."""
@@ -45,8 +48,9 @@ class ModelFolder:
     @classmethod
     def open(cls, model: str | os.PathLike[str]) -> "ModelFolder":
         refuse_if_large(model)
-        path = _DEFAULT_FOLDER if model == DEFAULT_MODEL else Path(model)
-        name = DEFAULT_MODEL if path == _DEFAULT_FOLDER else Path(os.path.realpath(path)).name
+        path = _SHIPPED[str(model)] if is_shipped(model) else Path(model)
+        shipped = (name for name, folder in _SHIPPED.items() if folder == path)
+        name = next(shipped, Path(os.path.realpath(path)).name)
         if is_on_the_hub(model):
             name, path = str(model), _from_hub(str(model))
         if not os.path.exists(path):
@@ -75,7 +79,7 @@ class ModelFolder:
 
     def graph(self, name: str) -> bytes:
         content = self.file(name).read_bytes()
-        if self.path != _DEFAULT_FOLDER:  # Ours is tested, and the check imports onnx.
+        if self.path not in _SHIPPED.values():  # Ours are tested, and the check imports onnx.
             check_names_no_file(self.path / name, content, self.manifest.graphs[name])
         return content
 
@@ -106,6 +110,11 @@ class ModelFolder:
         return sha256_of(self.file(STEP_GRAPH if self.manifest.exported else DECODER_FILE))[:12]
 
 
+def is_shipped(model: object) -> bool:
+    """A folder named `small` was a model's before one of ours had that name."""
+    return model == DEFAULT_MODEL or (model == SMALL_MODEL and not os.path.isdir(SMALL_MODEL))
+
+
 def refuse_if_large(model: object) -> None:
     if is_large(model):
         raise ModelError(
@@ -119,6 +128,8 @@ def files_of(manifest: Manifest) -> tuple[str, ...]:
     always = [MANIFEST_FILE, VOCABULARY_FILE]
     if manifest.confidence:
         always.append(CONFIDENCE_FILE)
+    if manifest.names:
+        always += [NAMES_FILE, VECTORS_FILE]
     if manifest.exported:
         return *always, *GRAPHS
     inside = [ENCODER_FILE] if manifest.encoder.inside else []
@@ -173,7 +184,7 @@ def open_models(models: Models) -> list[ModelFolder]:
 
 
 def _own(path: Path) -> Path:
-    if path.parent != _DEFAULT_FOLDER:  # Some installers make links of a package's files.
+    if path.parent not in _SHIPPED.values():  # Some installers make links of a package's files.
         check_stays_inside(path)
     return path
 

@@ -39,7 +39,7 @@ def info(
     symbols = words if words and is_open else chosen.text.base + 2
     return {
         "decoder_parameters": decoder_parameters(
-            chosen.decoder, symbols, encoder.channels, encoder.embedding
+            chosen.decoder, symbols, encoder.channels, chosen.width_read(encoder.embedding)
         ),
         "encoder_parameters": encoder.parameters,
         "symbols": symbols,
@@ -65,5 +65,6 @@ def _of_model(model: ModelFolder) -> dict[str, Any]:
         "data": [record.model_dump() for record in manifest.data],
         "training": manifest.training.model_dump(mode="json"),
         "scores": manifest.scores,
+        "names": manifest.names,
         "confidence": manifest.confidence or "uncalibrated",
     }

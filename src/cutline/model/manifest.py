@@ -1,9 +1,9 @@
 """`model.json`: what a model is, how it was made and how well it does."""
 
 from pathlib import PurePosixPath, PureWindowsPath
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from cutline.documents import parse_json
 from cutline.hub import is_hub_name
@@ -11,7 +11,7 @@ from cutline.model.encoders import known_encoder
 from cutline.recipe import Recipe
 
 MANIFEST_FILE = "model.json"
-MODEL_FORMAT = 4
+MODEL_FORMAT = 5
 FIRST_SEALED_FORMAT = 3
 EARLY_GAIN = 4
 """What an early layer's normalised output is multiplied by, to vary as much as the last's."""
@@ -137,8 +137,16 @@ class Manifest(_Record):
     """For each graph's file, the safetensors keys that fill it. Empty if the export failed."""
     confidence: Literal["calibrated", "uncalibrated"] | None = None
     """None for a model without `confidence.json`."""
+    names: int = Field(0, ge=0)
+    """How many its bank has; 0 for a model without one."""
     exported: ExportRecord | None = None
     checksums: dict[str, str] | None = None
     """Each other file's SHA-256. None before format 3."""
     seal: str | None = None
     """A SHA-256 of all the above."""
+
+    @model_validator(mode="after")
+    def _has_the_names_that_it_reads(self) -> Self:
+        if self.recipe.names.bank and not self.names:
+            raise ValueError("its decoder reads names, and it has none")
+        return self

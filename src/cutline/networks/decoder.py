@@ -108,15 +108,15 @@ def summed_over_steps(attended: list[Tensor | None]) -> Tensor | None:
 
 def build_decoder(recipe: Recipe, encoder: EncoderRecord, symbols: int) -> Decoder:
     """This imports the class that the recipe names: the caller must know that the user named it."""
-    settings = recipe.decoder
+    settings, embedding = recipe.decoder, recipe.width_read(encoder.embedding)
     if not settings.is_imported:
-        family, sizes = DECODERS[settings.kind], (symbols, encoder.channels, encoder.embedding)
+        family, sizes = DECODERS[settings.kind], (symbols, encoder.channels, embedding)
         family.parameters(settings, *sizes)  # It refuses sizes that don't go together.
         decoder: Decoder = resolve_name(family.network)(settings, *sizes)
         return decoder
     spec = DecoderSpec(
         symbols=symbols, locations=recipe.encoder.side_of_grid(encoder.grid) ** 2,
-        channels=encoder.channels, image_embedding=encoder.embedding,
+        channels=encoder.channels, image_embedding=embedding,
         **settings.model_dump(include={"hidden", "embedding", "attention", "heads", "dropout"}),
         options=dict(settings.options),
     )  # fmt: skip

@@ -1,11 +1,10 @@
 """How well captions fit their pictures, by SigLIP 2, after CLIPScore (Hessel et al., 2021)."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from cutline.corpus.examples import Example
 from cutline.corpus.pictures import content_of
@@ -14,6 +13,7 @@ from cutline.images import load_pixels
 from cutline.metrics.statistics import Statistics
 from cutline.networks.devices import device_named
 from cutline.networks.pretrained import load_pretrained
+from cutline.networks.text_encoder import of_length_one, of_texts
 
 _MODEL = "google/siglip2-base-patch16-224@75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2"
 _BATCH = 16
@@ -36,7 +36,8 @@ class Grounder:
         cosines = []
         for first in range(0, len(examples), _BATCH):
             batch = slice(first, first + _BATCH)
-            pictures, texts = self._of_pictures(examples[batch]), self._of_texts(captions[batch])
+            pictures = self._of_pictures(examples[batch])
+            texts = of_texts(captions[batch], self._processor, self._network)
             cosines += (pictures * texts).sum(dim=1).clamp(min=0).tolist()
             self._listener(Progress("Grounding", len(cosines), len(examples), "pictures"))
         is_said = [bool(it.strip()) for it in captions]
@@ -47,19 +48,6 @@ class Grounder:
             size = self._network.config.vision_config.image_size
             pixels = np.stack([load_pixels(content_of(it), size, str(it.picture)) for it in new])
             scaled = torch.from_numpy(pixels).permute(0, 3, 1, 2) / 127.5 - 1
-            found = _unit(self._network.vision_model(scaled.to(self._network.device)))
+            found = of_length_one(self._network.vision_model(scaled.to(self._network.device)))
             self._pictures |= zip((str(it.picture) for it in new), found, strict=True)
         return torch.stack([self._pictures[str(it.picture)] for it in examples])
-
-    def _of_texts(self, captions: Sequence[str]) -> Tensor:
-        """In lower case and padded to the full length, as it was trained."""
-        length = self._network.config.text_config.max_position_embeddings
-        tokens = self._processor.tokenizer(
-            [it.lower() for it in captions], padding="max_length", max_length=length,
-            truncation=True, return_tensors="pt",
-        ).input_ids  # fmt: skip
-        return _unit(self._network.text_model(tokens.to(self._network.device)))
-
-
-def _unit(output: Any) -> Tensor:
-    return nn.functional.normalize(output.pooler_output, dim=1).cpu()

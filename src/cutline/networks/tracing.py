@@ -25,6 +25,7 @@ from cutline.model.folder import ENCODER_GRAPH, FILLED_LATER, START_GRAPH, STEP_
 from cutline.networks.decoder import Decoder
 from cutline.networks.encoder import Encoder, digest_of
 from cutline.networks.layers import GridPool
+from cutline.recipe import Recipe
 from cutline.search import State
 
 # Both are read by every ONNX Runtime that we support.
@@ -143,11 +144,13 @@ def _drop_provenance(model: onnx.ModelProto) -> None:
         part.ClearField("metadata_props")
 
 
-def export_graphs(encoder: Encoder, pool: GridPool, decoder: Decoder) -> dict[str, Graph]:
+def export_graphs(
+    encoder: Encoder, pool: GridPool, decoder: Decoder, recipe: Recipe
+) -> dict[str, Graph]:
     """By file name."""
     record = encoder.record
     features = torch.zeros(_IMAGES, record.grid**2, record.channels)
-    embedding = torch.zeros(_IMAGES, record.embedding)
+    embedding = torch.zeros(_IMAGES, recipe.width_read(record.embedding))
     symbols = torch.zeros(_IMAGES, _HYPOTHESES, dtype=torch.int64)
     with torch.no_grad():
         first = decoder.eval().start(pool(features), embedding)

@@ -18,7 +18,7 @@ from cutline.errors import RecipeError, cause_of
 from cutline.options import ReadOptions
 from cutline.recipe import Recipe, as_named_in, built_in_recipes, load_recipe
 
-STUDY_FORMAT = 2
+STUDY_FORMAT = 3
 _MOST_TRIALS = 10_000
 _TOO_MANY = f"more than {_MOST_TRIALS:,} results are asked for"
 

@@ -28,7 +28,7 @@ from cutline.text.vocabulary import Vocabulary
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 LOG_FILE, BOARD_FOLDER = "metrics.jsonl", "tensorboard"
-RUN_FORMAT = 2
+RUN_FORMAT = 3
 _RUN_KEY, _CHECKSUM_KEY = "cutline-run", "sha256"
 _PREFIXES = ("decoder/", "best/", "optimiser/")
 

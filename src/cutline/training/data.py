@@ -19,6 +19,7 @@ from cutline.corpus.splits import hashed_split
 from cutline.errors import DataError, RecipeError
 from cutline.events import Listener, Notice
 from cutline.model.manifest import DataRecord, TeacherRecord
+from cutline.names.pointer import PLURAL, SINGULAR
 from cutline.networks.decoder import Captions
 from cutline.recipe import StageSettings, TextSettings
 from cutline.text.codes import grown, kept_tokens, made_exact, new_vocabulary, word_splitter
@@ -45,6 +46,7 @@ class Sample(NamedTuple):
     key: bytes
     captions: list[list[int]]
     weight: float = 1.0
+    texts: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,11 @@ class TrainingData:
         return digest.hexdigest()
 
     def vocabulary(
-        self, text: TextSettings, known: Vocabulary | None, new_symbols: int = 0
+        self,
+        text: TextSettings,
+        known: Vocabulary | None,
+        new_symbols: int = 0,
+        points: bool = False,
     ) -> Vocabulary:
         """A new one, or `known` grown by the words that it lacks."""
         words_of = word_splitter(text)
@@ -115,6 +121,9 @@ class TrainingData:
             return grown(
                 known, list(kept), text, min(new_symbols, used) if text.exact else new_symbols
             )
+        if points:  # As common as any word, so that each has the shortest code.
+            pointers = words_of(f"{SINGULAR} {PLURAL} {SINGULAR.upper()} {PLURAL.upper()}")
+            counts.update(dict.fromkeys(pointers, max(counts.values())))
         kept = kept_tokens(counts, text)
         if not any(can_begin(word) and word != UNKNOWN for word in kept):
             raise RecipeError(
@@ -125,16 +134,17 @@ class TrainingData:
     def samples(self, vocabulary: Vocabulary, text: TextSettings) -> list[Sample]:
         samples, words_of = [], word_splitter(text)
         for key, example in self.train:
-            captions = [
-                [vocabulary.start, *vocabulary.encode(words[: text.max_words]), vocabulary.end]
-                for caption in example.captions
-                if (words := words_of(caption))
-            ]
-            if captions:
+            worded = [(it, words) for it in example.captions if (words := words_of(it))]
+            if worded:
+                captions = [spelled(words, vocabulary, text) for _, words in worded]
                 weight = 1 if example.model_labelled else _PERSONS_WEIGHT
-                samples.append(Sample(key, captions, weight))
+                samples.append(Sample(key, captions, weight, [it for it, _ in worded]))
         mean = fmean(it.weight for it in samples) if samples else 1
         return [it._replace(weight=it.weight / mean) for it in samples]
+
+
+def spelled(words: Sequence[str], vocabulary: Vocabulary, text: TextSettings) -> list[int]:
+    return [vocabulary.start, *vocabulary.encode(words[: text.max_words]), vocabulary.end]
 
 
 def _teacher_of(

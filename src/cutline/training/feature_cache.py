@@ -45,10 +45,13 @@ class View(NamedTuple):
     flipped: bool = False
     corner: tuple[int, int] | None = None
     """Of a crop that isn't the centre."""
+    fast: bool = False
+    """As `--fast` sees it."""
 
     @property
     def cache_key(self) -> bytes:
-        return content_key(self.key + b"flipped") if self.flipped else self.key
+        changes = b"flipped" * self.flipped + b"fast" * self.fast
+        return content_key(self.key + changes) if changes else self.key
 
     def pixels(self, example: Example, content: bytes, size: int, crop: int | None) -> Pixels:
         if content_key(content) != self.key:
@@ -170,6 +173,11 @@ def _advising() -> Iterator[None]:
 def number_of(key: bytes) -> int:
     """What is random about a picture follows from this, and so not from its batch or process."""
     return int(key[:15], 16)
+
+
+def is_learned_fast(key: bytes, share: float) -> bool:
+    """By other digits than share pictures out among processes."""
+    return number_of(key) // 1000 % 100 < 100 * share
 
 
 def views_to_cache(key: bytes, augment: str) -> list[View]:

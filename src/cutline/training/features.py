@@ -7,7 +7,7 @@ every batch.
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 
 import numpy as np
 import torch
@@ -29,7 +29,14 @@ from cutline.networks.tracing import encoder_graph
 from cutline.options import Speed
 from cutline.recipe import TrainSettings
 from cutline.training.distributed import Group
-from cutline.training.feature_cache import FeatureCache, View, drawn_view, number_of, views_to_cache
+from cutline.training.feature_cache import (
+    FeatureCache,
+    View,
+    drawn_view,
+    is_learned_fast,
+    number_of,
+    views_to_cache,
+)
 from cutline.training.hardware import Hardware
 
 _Read = tuple[View, bytes]
@@ -54,7 +61,14 @@ class Encoding:
         self, views: Sequence[View], record: EncoderRecord, precision: str
     ) -> Iterator[tuple[Array, Array]]:
         """Each view's features and embedding."""
-        if (encoder := self._on_onnx(record, precision)) is None:
+        for fast, alike in groupby(views, lambda view: view.fast):
+            encoder = self._fast(record) if fast else self._on_onnx(record, precision)
+            yield from self._through(encoder, list(alike))
+
+    def _through(
+        self, encoder: OnnxEncoder | None, views: Sequence[View]
+    ) -> Iterator[tuple[Array, Array]]:
+        if encoder is None:
             for batch in self._on_torch(views, self._hastened()):
                 yield from zip(*(it.detach().half().cpu().numpy() for it in batch), strict=True)
             return
@@ -72,6 +86,9 @@ class Encoding:
             with suppress(Exception):  # An encoder that can't be exported can still be trained on.
                 return OnnxEncoder.from_traced(self._traced(record), speed)
         return None
+
+    def _fast(self, record: EncoderRecord) -> OnnxEncoder:
+        return OnnxEncoder.from_traced(self._traced(record), Speed(fast=True, device="cpu"))
 
     def _traced(self, record: EncoderRecord) -> TracedEncoder:
         graph, keys = encoder_graph(self._encoder), self._encoder.file_keys
@@ -118,10 +135,11 @@ class Features:
         augment: str,
         hardware: Hardware,
         group: Group,
+        fast_share: float = 0.0,
     ) -> None:
         self._encoding, self._cache, self._augment = encoding, cache, augment
         self._pool, self._hardware, self._group = pool.to(hardware.device), hardware, group
-        self._is_frozen = False
+        self._fast_share, self._is_frozen = fast_share, False
 
     def freeze(
         self, weights: str, train: Iterable[bytes], validation: Iterable[bytes], listener: Listener
@@ -132,7 +150,8 @@ class Features:
             self._cache = FeatureCache(tuned, self._cache.precision)
         cache, group = self._cache, self._group
         to_learn = chain.from_iterable(views_to_cache(key, self._augment) for key in train)
-        missing = list(dict.fromkeys(chain(to_learn, map(View, validation))))
+        wanted = dict.fromkeys(chain(map(self._as_cached, to_learn), map(View, validation)))
+        missing = sorted(wanted, key=lambda view: view.fast)
         # First as if all the machines shared one cache; then each makes up what it still lacks.
         for rank, size in ((group.rank, group.size), (group.local_rank, group.local_size)):
             if missing := cache.lacking(missing):
@@ -151,7 +170,16 @@ class Features:
     def to_learn_from(self, keys: Sequence[bytes], seed: Sequence[int]) -> tuple[Tensor, Tensor]:
         preprocessing = self._cache.encoder.preprocessing
         views = [drawn_view(key, seed, self._augment, preprocessing) for key in keys]
-        return self._of(views, self._is_frozen and self._augment != "crop-flip")
+        if self._is_frozen and self._augment != "crop-flip":
+            return self._of(list(map(self._as_cached, views)), are_cached=True)
+        return self._of(views, are_cached=False)
+
+    def seen_whole(self, keys: Sequence[bytes]) -> list[bytes]:
+        """Those that aren't learned as `--fast` sees them, unless that is all."""
+        return [key for key in keys if not is_learned_fast(key, self._fast_share)] or list(keys)
+
+    def _as_cached(self, view: View) -> View:
+        return view._replace(fast=is_learned_fast(view.key, self._fast_share))
 
     @torch.no_grad()
     def to_validate_on(self, keys: Sequence[bytes]) -> tuple[Tensor, Tensor]:

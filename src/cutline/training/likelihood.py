@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 from torch import Tensor, nn
 
+from cutline.names.bank import Name
 from cutline.networks.decoder import Decoder
 from cutline.recipe import TrainSettings
 from cutline.training.data import Sample, pack_captions
@@ -20,6 +21,8 @@ class Part(NamedTuple):
     batch: Sequence[Sample]
     seed: int
     """The same for all the batch's parts."""
+    names: Sequence[Name | None] = ()
+    """What each sample's pointer stands for, if the decoder has one."""
 
 
 class Objective(Protocol):

@@ -33,11 +33,12 @@ from cutline.model.manifest import (
     TrainingRecord,
 )
 from cutline.model.seal import write_sealed
+from cutline.names.bank import Bank
 from cutline.networks.decoder import Decoder
 from cutline.networks.encoder import Encoder
 from cutline.networks.layers import GridPool
 from cutline.networks.tracing import Graph, export_graphs
-from cutline.recipe import load_recipe
+from cutline.recipe import Recipe, load_recipe
 from cutline.text.vocabulary import Vocabulary
 from cutline.training.checkpoint import Run
 from cutline.training.request import is_fixed_by_weights
@@ -47,12 +48,17 @@ _SIGNATURE = "<!-- Training rewrites this card until you edit it. "
 
 
 def try_export(
-    encoder: Encoder, pool: GridPool, decoder: Decoder, folder: Path, listener: Listener
+    encoder: Encoder,
+    pool: GridPool,
+    decoder: Decoder,
+    recipe: Recipe,
+    folder: Path,
+    listener: Listener,
 ) -> dict[str, Graph]:
     """If it fails, which needn't stop the training, the graphs that the folder has, or none."""
     listener(Notice("Building the ONNX graphs"))
     try:
-        return export_graphs(encoder, pool, decoder)
+        return export_graphs(encoder, pool, decoder, recipe)
     except Exception as error:  # The exporter runs a decoder's own code, which can raise anything.
         cause = cause_of(error.__cause__ or error)[:200]
         graphs = _graphs_in(folder, encoder.record)
@@ -81,6 +87,7 @@ class Publisher:
     data: tuple[DataRecord, ...]
     validation_images: int
     graphs: dict[str, Graph]
+    bank: Bank | None
 
     def __call__(self, run: Run, best: Tensors) -> None:
         # A model owes its credit to all that it has learned from.
@@ -101,9 +108,12 @@ class Publisher:
             scores=run.epochs[run.best_epoch - 1].scores,
             graphs={name: graph.weights for name, graph in self.graphs.items()},
             confidence=run.confidence.kind if run.confidence else None,
+            names=len(self.bank.names) if self.bank else 0,
         )
         weights = self.weights.apart(best)
-        write_model(self.folder, manifest, self.vocabulary, *weights, self.graphs, run.confidence)
+        write_model(
+            self.folder, manifest, self.vocabulary, *weights, self.graphs, run.confidence, self.bank
+        )
 
 
 def _command(run: Run, data: Sequence[DataRecord]) -> str:
@@ -132,6 +142,7 @@ def write_model(
     encoder: Mapping[str, Tensor],
     graphs: Mapping[str, Graph],
     confidence: Confidence | None,
+    bank: Bank | None,
 ) -> None:
     files = {name: graph.content for name, graph in graphs.items()}
     files |= {
@@ -140,6 +151,8 @@ def write_model(
     }
     if confidence is not None:
         files[CONFIDENCE_FILE] = confidence.to_json()
+    if bank is not None:
+        files |= bank.files()
     if manifest.encoder.inside:
         # In full precision: fine-tuning's changes are smaller than half precision's steps.
         content = save({key: it.cpu().contiguous().clone() for key, it in encoder.items()})

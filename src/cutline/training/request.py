@@ -17,7 +17,7 @@ from cutline.training.optimisers import epochs_of, next_stage
 # A trained model's weights and codes mean nothing under other values of these.
 _FIXED_BY_WEIGHTS = (
     "encoder.name", "encoder.weights", "encoder.image_size", "encoder.margin", "encoder.grid",
-    "encoder.early_layer",
+    "encoder.early_layer", "names.bank",
     "text.exact", "text.code", "text.base", "text.digits", "text.lowercase", "text.lemmatise",
     "text.language",
     "decoder.kind", "decoder.hidden", "decoder.embedding", "decoder.attention", "decoder.heads",
@@ -135,7 +135,8 @@ def _from_model(
     brought = {
         key: value
         for key, value in own.items()
-        if is_fixed_by_weights(key) or not (is_named or key.startswith((*STAGES, "embeddings")))
+        if is_fixed_by_weights(key)
+        or not (is_named or key.startswith((*STAGES, "embeddings", "names")))
     }
     recipe = named.updated(brought | {"embeddings.source": ""} | dict(settings))
     if recipe.embeddings.source:

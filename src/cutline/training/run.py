@@ -17,6 +17,7 @@ from cutline.report.pages import write_run_report
 from cutline.search.rules import Spelling
 from cutline.text.codes import word_splitter
 from cutline.text.vocabulary import Vocabulary
+from cutline.training.banks import bank_for
 from cutline.training.checkpoint import RUN_FORMAT, Origin, Run, claimed
 from cutline.training.data import TrainingData
 from cutline.training.distributed import Group, joined
@@ -31,6 +32,7 @@ from cutline.training.hardware import (
 from cutline.training.likelihood import Likelihood, Objective
 from cutline.training.logs import check_loggable, read_log
 from cutline.training.loop import Trainer
+from cutline.training.pointing import Pointing
 from cutline.training.publisher import Publisher, try_export
 from cutline.training.request import Request, check_resumable, choose_recipe, idle_keys, name_of
 from cutline.training.self_critical import SelfCritical
@@ -85,6 +87,7 @@ class _Session:
         if earlier is None and recipe.embeddings.source:
             group.from_leader(self._open_vectors)
         self._encoder = self._load_encoder()
+        self._bank = bank_for(recipe, self._encoder.record, self._origin, request.folder, listener)
         self._pool = pool_for(recipe, self._encoder.record)
         trial = self._new_decoder(_TRIAL_SYMBOLS)
         self._tuned = parameters_to_tune(self._encoder, self._pool, trial, recipe)
@@ -115,12 +118,14 @@ class _Session:
         if self._earlier is None:
             self._initialise(decoder, vocabulary, data)
         # The graphs hold no weights, so they are made first, and a fault shows at once.
-        graphs = try_export(encoder, pool, decoder, folder, listener) if group.leads else {}
+        graphs = try_export(encoder, pool, decoder, recipe, folder, listener) if group.leads else {}
 
         encoding = Encoding(dict(data.train + data.validation), encoder, hardware)
-        features = Features(encoding, cache, pool, recipe.train.augment, hardware, group)
+        features = Features(
+            encoding, cache, pool, recipe.train.augment, hardware, group, recipe.train.fast_share
+        )
         weights = Weights(decoder.to(hardware.device), encoder, self._tuned)
-        validator = Validator(data.validation, features, spelling, recipe, group)
+        validator = Validator(data.validation, features, spelling, recipe, group, self._bank)
 
         def updater_for(stage: str) -> Updater:
             objective: Objective = (
@@ -128,11 +133,20 @@ class _Session:
                 if stage == "self_critical"
                 else Likelihood(decoder, recipe.train, hardware)
             )
+            if self._bank is not None and recipe.names.bank:
+                objective = Pointing(objective, self._bank, vocabulary, recipe.text)
             parameters = weights.to_train(with_encoder=stage == "fine_tune")
             return Updater(parameters, objective, features, recipe, stage, hardware, group)
 
         publish = Publisher(
-            folder, weights, encoder.record, vocabulary, data.records, len(validator.keys), graphs
+            folder,
+            weights,
+            encoder.record,
+            vocabulary,
+            data.records,
+            len(validator.keys),
+            graphs,
+            self._bank,
         )
         trainer = Trainer(
             run, folder, weights, samples, features, validator,
@@ -190,7 +204,12 @@ class _Session:
     def _new_run(self, data: TrainingData) -> Run:
         model = self._request.origin
         known = model.vocabulary if model else None
-        vocabulary = data.vocabulary(self._recipe.text, known, self._recipe.embeddings.new_symbols)
+        vocabulary = data.vocabulary(
+            self._recipe.text,
+            known,
+            self._recipe.embeddings.new_symbols,
+            bool(self._recipe.names.bank),
+        )
         return Run(
             recipe=self._recipe,
             recipe_name=name_of(self._request),

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from cutline.metrics.references import References
 from cutline.metrics.statistics import image_scores
 from cutline.metrics.tokenisers import TOKENISERS, fitting_tokeniser
+from cutline.names.pointer import filled
 from cutline.networks.decoder import Decoder, search_with
 from cutline.recipe import Recipe
 from cutline.search import Hypothesis
@@ -97,7 +99,11 @@ class SelfCritical:
 
     def _rewards(self, part: Part, found: list[list[Hypothesis]]) -> list[NDArray[np.float64]]:
         decode, counts = self._spelling.vocabulary.decode, [len(own) for own in found]
-        texts = [self._tokenise(decode(it.symbols)) + _END for own in found for it in own]
+        texts = [
+            self._tokenise(filled(decode(it.symbols), name)) + _END
+            for own, name in zip_longest(found, part.names)
+            for it in own
+        ]
         images = np.repeat([self._place[sample.key] for sample in part.samples], counts)
         scores = image_scores(self._references.measure(texts, images.tolist()))
         weighed = self._settings.cider_weight * scores["cider"]

@@ -19,6 +19,8 @@ from cutline.metrics.references import References
 from cutline.metrics.statistics import corpus_scores
 from cutline.metrics.tokenisers import TOKENISERS, fitting_tokeniser
 from cutline.model.folder import ModelFolder
+from cutline.names.bank import Bank
+from cutline.names.pointer import filled
 from cutline.networks.decoder import Decoder, pool_for, search_with, trained_decoder
 from cutline.networks.devices import device_named
 from cutline.networks.encoder import reload_encoder
@@ -32,6 +34,7 @@ from cutline.training.distributed import Group
 from cutline.training.feature_cache import FeatureCache
 from cutline.training.features import Encoding, Features, frozen_precision
 from cutline.training.hardware import Hardware, within_usable_cores
+from cutline.training.pointing import read_names
 
 FEWEST_TO_CALIBRATE = 100
 
@@ -57,7 +60,9 @@ class Validator:
         spelling: Spelling,
         recipe: Recipe,
         group: Group,
+        bank: Bank | None = None,
     ) -> None:
+        self._bank = bank if recipe.names.bank else None
         self._features, self._spelling, self._group = features, spelling, group
         self._plan = Plan.settle(recipe, spelling.vocabulary)
         self.keys = [key for key, _ in pictures] if len(pictures) >= _FEWEST_PICTURES else []
@@ -66,6 +71,7 @@ class Validator:
         self.latest: list[str] = []
         """What the last decoder to be scored said of the `followed` pictures."""
         self._found: list[Hypothesis] = []
+        self._captions: list[str] = []
         if self.keys:
             captions = [example.captions for _, example in pictures]
             self._tokenise = TOKENISERS[fitting_tokeniser(captions)]
@@ -78,26 +84,31 @@ class Validator:
         share = -(-len(self.keys) // self._group.size)
         keys = self.keys[self._group.rank * share :][:share]
         found = best_hypotheses(
-            keys, decoder, self._features, self._spelling, self._plan, "Validating", listener
+            keys,
+            decoder,
+            self._features,
+            self._spelling,
+            self._plan,
+            self._bank,
+            "Validating",
+            listener,
         )
-        by_rank = self._group.gathered([astuple(it) for it in found])
-        self._found = [Hypothesis(tuple(symbols), score) for symbols, score in chain(*by_rank)]
-        captions = self._captions()
+        said = list(chain(*self._group.gathered([(*astuple(it), text) for it, text in found])))
+        self._found = [Hypothesis(tuple(symbols), score) for symbols, score, _ in said]
+        self._captions = captions = [text for _, _, text in said]
         self.latest = captions[self._followed]
         return corpus_scores(self._references.measure(list(map(self._tokenise, captions))))
 
     def confidence(self, learned: Sequence[bytes]) -> Confidence:
         """For the last decoder to be scored, which was trained on the pictures `learned`."""
+        learned = self._features.seen_whole(learned)
         most = _FAMILIAR_IF_CACHED if self._features.has_cached(learned) else _FAMILIAR_OTHERWISE
         confidence = familiar_with(self._embeddings(learned[:: -(-len(learned) // most)]))
         if len(self.keys) < FEWEST_TO_CALIBRATE:
             return confidence
-        captions = list(map(self._tokenise, self._captions()))
+        captions = list(map(self._tokenise, self._captions))
         shares = confirmed_shares(captions, self._references.images)
         return calibrated(confidence, self._found, self._embeddings(self.keys), shares)
-
-    def _captions(self) -> list[str]:
-        return [self._spelling.vocabulary.decode(it.symbols) for it in self._found]
 
     def _embeddings(self, keys: Sequence[bytes]) -> Array:
         batches = (keys[first : first + _BATCH] for first in range(0, len(keys), _BATCH))
@@ -110,14 +121,19 @@ def best_hypotheses(
     features: Features,
     spelling: Spelling,
     plan: Plan,
+    bank: Bank | None,
     stage: str,
     listener: Listener,
-) -> list[Hypothesis]:
+) -> list[tuple[Hypothesis, str]]:
+    """Each with its text. `bank` is the one that the decoder reads, if it does."""
     found = []
     for first in range(0, len(keys), _BATCH):
         listener(Progress(stage, first, len(keys), "pictures"))
-        encoded = features.to_validate_on(keys[first : first + _BATCH])
-        found += [best for (best,) in search_with(decoder, *encoded, spelling, plan)]
+        grid, embedding = features.to_validate_on(keys[first : first + _BATCH])
+        embedding, names = read_names(bank, embedding)
+        searched = search_with(decoder, grid, embedding, spelling, plan)
+        for (best,), name in zip(searched, names, strict=True):
+            found.append((best, filled(spelling.vocabulary.decode(best.symbols), name)))
     listener(Progress(stage, len(keys), len(keys), "pictures"))
     return found
 
@@ -188,6 +204,7 @@ class CachedCaptioner:
             self._encoder = reload_encoder(self._recipe.encoder, record, model.path)
             self._decoder = trained_decoder(model).to(self._hardware.device)
         self._spelling = Spelling(model.vocabulary)
+        self._bank = Bank.of(model) if self._recipe.names.bank else None
         self.precision = frozen_precision(self._encoder, self._recipe.train, self._hardware)
 
     @within_usable_cores()
@@ -210,8 +227,10 @@ class CachedCaptioner:
         features = Features(encoding, cache, pool, "none", hardware, Group())
         features.freeze(record.sha256, [], keys, listener)
         spelling, plan = self._spelling, self._plan(beam, search)
-        found = best_hypotheses(keys, self._decoder, features, spelling, plan, "Testing", listener)
-        return part.examples, [spelling.vocabulary.decode(it.symbols) for it in found]
+        found = best_hypotheses(
+            keys, self._decoder, features, spelling, plan, self._bank, "Testing", listener
+        )
+        return part.examples, [text for _, text in found]
 
     def signature(self, beam: int | None, search: SearchOptions) -> str:
         return f"{self._plan(beam, search).signature()}|features:{self.precision}"

@@ -37,6 +37,7 @@ def parameters_to_tune(
         parameter.requires_grad_(True)
     size, symbol = encoder.record.preprocessing.size, torch.zeros(1, 1, dtype=torch.int64)
     features, embedding = encoder(torch.zeros(1, size, size, 3, dtype=torch.uint8))
+    embedding = nn.functional.pad(embedding, (0, recipe.width_read(z := embedding.shape[1]) - z))
     state = trial.step(trial.start(pool(features), embedding), symbol)[2]
     torch.autograd.backward(trial.step(state, symbol)[0].sum())
     reached = {key: parameter for key, parameter in tunable.items() if parameter.grad is not None}

@@ -1,0 +1,77 @@
+"""What a bank finds in one picture: how well each name fits it, and the name to call it by."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from cutline.names.bank import NOTHING_BROADER, Bank, Facet, Floats, Name
+
+# Those behind these have next to no share.
+_CANDIDATES = 48
+
+
+@dataclass(frozen=True)
+class Finding:
+    bank: Bank
+    direction: Floats
+    """The picture's embedding, of length 1."""
+    fits: Floats
+    """For each name: its cosine with the picture, less that of the bank's centre."""
+    shares: dict[int, float]
+    """For the likelier names: the probability of each, together with its narrower ones."""
+    chosen: int
+
+    @property
+    def name(self) -> Name:
+        return self.bank.names[self.chosen]
+
+    @property
+    def best_fit(self) -> float:
+        """Of the chosen name, or a narrower one."""
+        return max(
+            float(self.fits[it]) for it in self.shares if self.chosen in self.bank.lineage(it)
+        )
+
+    def way(self, facet: Facet) -> str:
+        """What can be said of this facet of the chosen name. Empty if nothing is sure enough."""
+        if (ways := self.bank.group_of(self.chosen).ways.get(facet)) is None:
+            return ""
+        thresholds = self.bank.listing.thresholds
+        rows = self.bank.rows("ways", slice(ways.row, ways.row + len(ways.texts)))
+        shares = _softmax(thresholds.sharpness * np.einsum("wz,z->w", rows, self.direction))
+        is_sure = shares.max() >= thresholds.facets.get(facet, np.inf)
+        return ways.texts[int(shares.argmax())] if is_sure else ""
+
+
+def findings_in(bank: Bank, embeddings: Floats, threaded: bool = False) -> list[Finding]:
+    """Unless `threaded`, it wakes no threads on the cores that are encoding."""
+    directions = embeddings.astype(np.float32)
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True).clip(min=1e-12)
+    fits = np.einsum("nz,bz->bn", bank.vectors, directions, optimize=threaded)
+    return [_finding(bank, *own) for own in zip(directions, fits, strict=True)]
+
+
+def _finding(bank: Bank, direction: Floats, fits: Floats) -> Finding:
+    thresholds, ranks = bank.listing.thresholds, fits + bank.bonuses
+    count = min(_CANDIDATES, len(ranks))
+    best = np.sort(np.argpartition(-ranks, count - 1)[:count])
+    shares: dict[int, float] = defaultdict(float)
+    for name, share in zip(
+        best.tolist(), _softmax(thresholds.sharpness * ranks[best]).tolist(), strict=True
+    ):
+        for each in bank.lineage(name):
+            shares[each] += share
+    chosen = NOTHING_BROADER
+    while narrower := [it for it in shares if bank.names[it].broader == chosen]:
+        likeliest = max(narrower, key=shares.__getitem__)
+        if shares[likeliest] < thresholds.narrower * shares.get(chosen, 0):
+            break
+        chosen = likeliest
+    return Finding(bank, direction, fits, dict(shares), chosen)
+
+
+def _softmax(logits: Floats) -> Floats:
+    weights: Floats = np.exp(logits - logits.max())
+    shares: Floats = weights / weights.sum()
+    return shares

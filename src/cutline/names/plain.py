@@ -1,0 +1,35 @@
+"""A plain caption: the chosen name, and whatever else the encoder is sure of."""
+
+from cutline.names.finding import Finding
+
+COLOUR_WORDS = frozenset(
+    "red orange yellow green blue purple pink brown black white gray silver gold golden".split()
+)
+
+
+def plain_caption(found: Finding) -> str:
+    noun = _noun(found)
+    # A drawing's setting is seldom one of those that photos have.
+    frame = found.way("medium") or found.way("setting") or "{}"
+    if _says_twice(frame, noun):
+        frame = "{}"
+    text = frame.replace("{}", noun)
+    return f"{text[0].upper()}{text[1:]}."
+
+
+def _noun(found: Finding) -> str:
+    name = found.name
+    if name.phrase or name.article == "the":
+        return name.with_article()
+    colour = "" if COLOUR_WORDS & set(name.text.split()) else found.way("colour")
+    if name.plural and found.way("number"):
+        return f"{colour} {name.plural}".lstrip()
+    if not (colour and name.article):
+        return f"{colour} {name.with_article()}".lstrip()
+    return f"{'an' if colour[0] in 'aeiou' else 'a'} {colour} {name.text}"
+
+
+def _says_twice(frame: str, noun: str) -> bool:
+    """As "a table on a table" would."""
+    stems = [{word.rstrip("s") for word in it.split() if len(word) > 3} for it in (frame, noun)]
+    return bool(stems[0] & stems[1])
