@@ -1,12 +1,16 @@
 """What stands behind a `Captioner`: an engine, which turns pictures into captions.
 
-The protocol asks for little: a score, a confidence and attention are things that one may have.
+The protocol asks for little: a score, a confidence, attention, keywords and an embedding are things
+that one may have.
 """
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
+
+import numpy as np
+from numpy.typing import NDArray
 
 from cutline.errors import ImageError
 from cutline.images import ImageInput
@@ -29,6 +33,8 @@ class Caption:
     """From 0 to 1: the share of its words, weighed by their rarity, that people would use too."""
     index: int | None = field(default=None, compare=False)
     """From `caption_many`: the picture's place among those given, from 0."""
+    keywords: tuple[str, ...] = ()
+    """Best first, where `keywords` asks for them. A plain picture gets fewer than were asked."""
 
     @property
     def sentence(self) -> str:
@@ -58,6 +64,7 @@ class About(NamedTuple):
     """The host that it sends pictures to, if it does."""
     is_costly: bool = False
     """Whether a caption takes seconds or money, so that none is made on the off chance."""
+    has_keywords: bool = False
 
     @classmethod
     def of(cls, models: Sequence[ModelFolder]) -> "About":
@@ -116,3 +123,19 @@ class Explains(Protocol):
 
     def words_of(self, prepared: Any, runners_up: int = 0) -> tuple[Caption, list[Word]]:
         """With `runners_up` for each word, the caption also has all its alternatives."""
+
+
+@runtime_checkable
+class GivesKeywords(Protocol):
+    """An engine whose model may know names for things: `About.has_keywords` says if it does."""
+
+    def with_keywords(self, count: int) -> Self:
+        """Its captions carry up to `count`, and its identity says so. It refuses if it has none."""
+
+
+@runtime_checkable
+class Embeds(Protocol):
+    """An engine that sees each picture as one vector."""
+
+    def embedding_of(self, prepared: Any) -> NDArray[np.float32]:
+        """Pictures that are alike have embeddings that point alike."""
