@@ -31,6 +31,7 @@ from cutline.model.folder import (
 )
 from cutline.model.manifest import MANIFEST_FILE, ExportRecord, Manifest
 from cutline.model.seal import sealed
+from cutline.names.bank import Bank
 from cutline.options import ReadOptions
 from cutline.scoring import score
 from cutline.search.rules import MOST_SYMBOLS_A_WORD
@@ -41,8 +42,8 @@ from cutline.web.site import write_site
 _Path = str | os.PathLike[str]
 
 CLIENT_FILE = "client.json"
-CLIENT_FORMAT = 2
-_CLIENT_FORMAT_WITHOUT_EXACT_TEXT = 1
+CLIENT_FORMAT = 3
+_CLIENT_FORMAT_WITHOUT_POINTER, _CLIENT_FORMAT_WITHOUT_EXACT_TEXT = 2, 1
 
 MOBILE_FILE = "mobile.txt"
 
@@ -176,6 +177,8 @@ def _files_of_export(
     files = graphs | {VOCABULARY_FILE: model.vocabulary.to_json().encode()}
     if confidence := Confidence.of(model):
         files[CONFIDENCE_FILE] = confidence.to_json()
+    if bank := Bank.of(model):
+        files |= bank.files()
     return files | {
         MANIFEST_FILE: sealed(manifest, files),
         CLIENT_FILE: client_settings(manifest, model.vocabulary, record.size).encode(),
@@ -204,14 +207,23 @@ def _size_of(model: ModelFolder) -> int:
 
 def client_settings(manifest: Manifest, vocabulary: Vocabulary, size: int) -> str:
     recipe, words = manifest.recipe, vocabulary.codes
+    older = (
+        _CLIENT_FORMAT_WITHOUT_POINTER if vocabulary.exact else _CLIENT_FORMAT_WITHOUT_EXACT_TEXT
+    )
     settings: dict[str, object] = {
-        "format": CLIENT_FORMAT if vocabulary.exact else _CLIENT_FORMAT_WITHOUT_EXACT_TEXT,
+        "format": CLIENT_FORMAT if recipe.names.bank else older,
         "size": size,
         "seen": manifest.encoder.preprocessing.seen,
         "language": recipe.text.language,
         "max_words": recipe.text.max_words,
         **recipe.search.model_dump(include={"beam", "length_penalty", "no_repeat", "whole_words"}),
     }
+    if manifest.names:
+        settings |= {
+            "keywords": True,
+            "points": bool(recipe.names.bank),
+            "plain": recipe.names.plain,
+        }
     if vocabulary.exact:
         moves = [tuple(vocabulary.moves_of(token).items()) for token in words]
         kinds = {own: kind for kind, own in enumerate(dict.fromkeys(moves))}

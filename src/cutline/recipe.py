@@ -243,6 +243,8 @@ class TrainSettings(StageSettings):
     """Added below the line in Adam's update."""
     keep_by: Literal["cider", "bleu4"] = "cider"
     """The validation score that picks the best epoch."""
+    hold_out: bool = True
+    """A corpus that has splits, but none for validation, gives up some training pictures for it."""
     min_validation: _CountOrNone = 0
     """With fewer validation pictures, and no `patience`, the last epoch is kept."""
     seed: _Seed = 0

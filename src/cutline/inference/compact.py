@@ -5,20 +5,20 @@ import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
-from cutline.errors import ImageError
+from cutline.errors import CutlineError, ImageError
 from cutline.images import Pixels, load_pixels
-from cutline.inference.confidence import Confidence, mean_probability
 from cutline.inference.engine import About, Caption, Pace, Source
 from cutline.inference.onnx import Array, OnnxDecoder
 from cutline.inference.onnx_encoder import OnnxEncoder
+from cutline.inference.wording import Sight, Wording, filled_words, plain_words
 from cutline.machine import usable_cores
 from cutline.model.decoders import DECODERS
 from cutline.model.folder import ModelFolder
+from cutline.names.pointer import with_names
 from cutline.options import SearchOptions, Speed
 from cutline.search import Hypothesis, State, Step
 from cutline.search.beam import ensemble, search
@@ -35,6 +35,7 @@ class Encoded(NamedTuple):
     """A picture's samples follow from its pixels, wherever it comes in a collection."""
     outputs: list[tuple[Array, Array]]
     """Each distinct encoder's features and embedding."""
+    sight: Sight
 
 
 class _Encoder(Protocol):
@@ -76,9 +77,10 @@ class Networks:
             distinct = dict(zip(encoders, self.models, strict=True))
             with ThreadPoolExecutor(1) as beside:  # Opening is much of one picture's time.
                 decoders = beside.map(self._open_decoder, self.models)
+                wording = beside.submit(Wording.of, self.models[0])
                 self.encoders = [self._open_encoder(model, alone) for model in distinct.values()]
                 self.spelling = Spelling(self.models[0].vocabulary)
-                self.confidence = Confidence.of(self.models[0])
+                self.wording = wording.result()
                 self.decoders = list(
                     zip(map(list(distinct).index, encoders), decoders, strict=True)
                 )
@@ -89,6 +91,7 @@ class CompactEngine:
     networks: Networks
     speed: Speed
     plan: Plan
+    keywords: int = 0
 
     @classmethod
     def of(cls, networks: Networks, speed: Speed) -> Self:
@@ -113,13 +116,28 @@ class CompactEngine:
         plan = Plan.settle(first.manifest.recipe, first.vocabulary, beam, search)
         return replace(self, plan=plan)
 
+    def with_keywords(self, count: int) -> Self:
+        if count and not self.about.has_keywords:
+            raise CutlineError(
+                f"--keywords: {self.about.name} has no names to choose from; the default model has"
+            )
+        return replace(self, keywords=count)
+
+    def embedding_of(self, prepared: Encoded) -> Array:
+        return prepared.outputs[0][1].astype(np.float32)
+
     def mark(self) -> str:
         return " + ".join(f"{model.name} {model.digest()}" for model in self.networks.models)
 
     def identity(self) -> dict[str, object]:
         # Only what differs from the default, so that journals without these keys still continue.
         search = {key: it for key, it in asdict(self.plan).items() if it or key != "whole_words"}
-        identity = {"models": [model.digest() for model in self.networks.models], "search": search}
+        identity: dict[str, object] = {
+            "models": [model.digest() for model in self.networks.models],
+            "search": search,
+        }
+        if self.keywords:
+            identity |= {"keywords": self.keywords}
         asked = {key: getattr(self.speed, key) for key in ("precision", "fast")}
         return identity | {key: it for key, it in asked.items() if it != getattr(Speed, key)}
 
@@ -150,27 +168,36 @@ class CompactEngine:
         return [
             pixels
             if isinstance(pixels, ImageError)
-            else Encoded(
-                source.name, zlib.crc32(pixels[min(pixels)].tobytes()), list(map(next, outputs))
-            )
+            else self._encoded(source.name, pixels[min(pixels)], list(map(next, outputs)))
             for source, pixels in zip(sources, read, strict=True)
         ]
 
     def caption(self, prepared: Sequence[Encoded | ImageError]) -> list[Caption | ImageError]:
         good = [it for it in prepared if isinstance(it, Encoded)]
         found = iter(self._search(good, self.plan) if good else ())
-        return [self._worded(next(found), it) if isinstance(it, Encoded) else it for it in prepared]
+        return [
+            self._worded(next(found), it, self.plan)[0] if isinstance(it, Encoded) else it
+            for it in prepared
+        ]
 
     def words_of(self, prepared: Encoded, runners_up: int = 0) -> tuple[Caption, list[Word]]:
         """The caption, and where the first model looked for each of its words."""
         plan = replace(self.plan, results=self.plan.width) if runners_up else self.plan
-        (found,), (at, decoder) = self._search([prepared], plan), self.networks.decoders[0]
-        state = decoder.start(*(part[None] for part in prepared.outputs[at]))
-        spelling, symbols = self.networks.spelling, found[0].symbols
-        family = DECODERS.get(self.networks.models[0].manifest.recipe.decoder.kind)
+        caption, best = self._worded(self._search([prepared], plan)[0], prepared, plan)
+        if best is None:
+            return caption, plain_words(caption)
+        networks, (_, decoder) = self.networks, self.networks.decoders[0]
+        family = DECODERS.get(networks.models[0].manifest.recipe.decoder.kind)
         attends_ahead = family is not None and family.attends_ahead
-        words = retrace(decoder.step, state, spelling, symbols, attends_ahead, runners_up)
-        return self._worded(found, prepared), words
+        state, spelling = self._started(0, [prepared]), networks.spelling
+        words = retrace(decoder.step, state, spelling, best.symbols, attends_ahead, runners_up)
+        return caption, filled_words(words, networks.wording.name_in(prepared.sight))
+
+    def _encoded(
+        self, name: str | None, pixels: Pixels, outputs: list[tuple[Array, Array]]
+    ) -> Encoded:
+        sight = self.networks.wording.sight_of(outputs[0][1], self.keywords)
+        return Encoded(name, zlib.crc32(pixels.tobytes()), outputs, sight)
 
     def _read(self, source: Source) -> dict[int, Pixels] | ImageError:
         """At each size that an encoder takes."""
@@ -185,23 +212,23 @@ class CompactEngine:
             return error
 
     def _search(self, batch: Sequence[Encoded], plan: Plan) -> list[list[Hypothesis]]:
-        states = [
-            decoder.start(*map(np.stack, zip(*(it.outputs[at] for it in batch), strict=True)))
-            for at, decoder in self.networks.decoders
-        ]
+        states = [self._started(at, batch) for at in range(len(self.networks.decoders))]
         step, state = ensemble([decoder.step for _, decoder in self.networks.decoders], states)
         seeds = [it.seed for it in batch] if plan.temperature is not None else []
         return search(step, state, self.networks.spelling, plan, seeds)
 
-    def _worded(self, found: Sequence[Hypothesis], picture: Encoded) -> Caption:
-        decode, trust = self.networks.spelling.vocabulary.decode, mean_probability
-        if self.networks.confidence is not None:
-            (distance,) = self.networks.confidence.distances(picture.outputs[0][1][None])
-            trust = partial(self.networks.confidence.in_caption, distance=float(distance))
-        best, *others = (
-            Caption(
-                decode(it.symbols).strip(), it.log_probability, picture.name, confidence=trust(it)
+    def _started(self, model: int, batch: Sequence[Encoded]) -> State:
+        at, decoder = self.networks.decoders[model]
+        features, embedding = map(np.stack, zip(*(it.outputs[at] for it in batch), strict=True))
+        if self.networks.wording.points:
+            embedding = with_names(
+                embedding, [it.sight.finding for it in batch if it.sight.finding]
             )
-            for it in found
-        )
-        return replace(best, alternatives=tuple(others))
+        return decoder.start(features, embedding)
+
+    def _worded(
+        self, found: Sequence[Hypothesis], picture: Encoded, plan: Plan
+    ) -> tuple[Caption, Hypothesis | None]:
+        said = self.networks.wording.captions(found, picture.sight, plan, self.keywords)
+        best, *others = (replace(caption, file_name=picture.name) for caption, _ in said)
+        return replace(best, alternatives=tuple(others)), said[0][1]

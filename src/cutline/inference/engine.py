@@ -70,7 +70,9 @@ class About(NamedTuple):
     def of(cls, models: Sequence[ModelFolder]) -> "About":
         name, manifest = " + ".join(model.name for model in models), models[0].manifest
         recipe, seen = manifest.recipe, manifest.encoder.preprocessing.seen
-        return cls(name, recipe.text.language, seen, recipe.search.beam)
+        return cls(
+            name, recipe.text.language, seen, recipe.search.beam, has_keywords=bool(manifest.names)
+        )
 
 
 class Pace(NamedTuple):

@@ -1,5 +1,6 @@
 """A model folder: finding it, and reading its files as the data that they are."""
 
+import hashlib
 import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -107,7 +108,12 @@ class ModelFolder:
 
     def digest(self) -> str:
         """Short, and the same for every copy of this model."""
-        return sha256_of(self.file(STEP_GRAPH if self.manifest.exported else DECODER_FILE))[:12]
+        digest = sha256_of(self.file(STEP_GRAPH if self.manifest.exported else DECODER_FILE))
+        if self.manifest.names:  # `cutline names` changes nothing else.
+            digest = hashlib.sha256(
+                (digest + sha256_of(self.file(NAMES_FILE))).encode()
+            ).hexdigest()
+        return digest[:12]
 
 
 def is_shipped(model: object) -> bool:

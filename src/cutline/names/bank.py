@@ -58,10 +58,18 @@ class Group(_Stored):
 class Thresholds(_Stored):
     """They are stored, so that a model goes on saying what it said. docs/names.md has their use."""
 
-    sharpness: float = 100.0
+    sharpness: float = 130.0
     kind_bonus: float = 0.0
-    narrower: float = 0.45
-    facets: dict[Facet, float] = {"medium": 0.6, "number": 0.6, "colour": 0.6, "setting": 0.5}
+    under_broad: float = 0.2
+    narrower: float = 0.6
+    facets: dict[Facet, float] = {"medium": 0.95, "number": 0.75, "colour": 0.5, "setting": 0.5}
+    trust: tuple[float, float, float] = (-4.0, 3.0, 40.0)
+    borne_out: tuple[float, float, float, float] = (1.0, 0.0, 0.0, 0.0)
+    keyword_fit: float = 0.04
+    keyword_support: float = 1.0
+    other_fit: float = 0.06
+    other_news: float = 0.04
+    own_margin: float = 0.02
 
 
 class Listing(_Stored):
@@ -71,6 +79,8 @@ class Listing(_Stored):
     thresholds: Thresholds = Thresholds()
     groups: tuple[Group, ...]
     names: tuple[Name, ...] = Field(min_length=1)
+    broad: tuple[int, ...] = ()
+    """The names that tell little, such as "animal"."""
 
     @model_validator(mode="after")
     def _is_a_tree(self) -> Self:

@@ -1,5 +1,6 @@
 """What a bank finds in one picture: how well each name fits it, and the name to call it by."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -33,6 +34,16 @@ class Finding:
             float(self.fits[it]) for it in self.shares if self.chosen in self.bank.lineage(it)
         )
 
+    @property
+    def share(self) -> float:
+        return min(1.0, self.shares[self.chosen])
+
+    @property
+    def trust(self) -> float:
+        """The chance that the chosen name is true of the picture."""
+        bias, of_share, of_fit = self.bank.listing.thresholds.trust
+        return 1 / (1 + math.exp(-bias - of_share * self.share - of_fit * self.best_fit))
+
     def way(self, facet: Facet) -> str:
         """What can be said of this facet of the chosen name. Empty if nothing is sure enough."""
         if (ways := self.bank.group_of(self.chosen).ways.get(facet)) is None:
@@ -40,8 +51,11 @@ class Finding:
         thresholds = self.bank.listing.thresholds
         rows = self.bank.rows("ways", slice(ways.row, ways.row + len(ways.texts)))
         shares = _softmax(thresholds.sharpness * np.einsum("wz,z->w", rows, self.direction))
-        is_sure = shares.max() >= thresholds.facets.get(facet, np.inf)
-        return ways.texts[int(shares.argmax())] if is_sure else ""
+        # A drawing is also a sketch, so it is enough to be sure that it is no plain photo.
+        sureness = 1 - shares[0] if facet == "medium" else shares.max()
+        return (
+            ways.texts[int(shares.argmax())] if sureness >= thresholds.facets.get(facet, 2) else ""
+        )
 
 
 def findings_in(bank: Bank, embeddings: Floats, threaded: bool = False) -> list[Finding]:
@@ -65,7 +79,9 @@ def _finding(bank: Bank, direction: Floats, fits: Floats) -> Finding:
     chosen = NOTHING_BROADER
     while narrower := [it for it in shares if bank.names[it].broader == chosen]:
         likeliest = max(narrower, key=shares.__getitem__)
-        if shares[likeliest] < thresholds.narrower * shares.get(chosen, 0):
+        is_broad = chosen in bank.listing.broad
+        needed = thresholds.under_broad * shares[chosen] if is_broad else thresholds.narrower
+        if chosen != NOTHING_BROADER and shares[likeliest] < needed:
             break
         chosen = likeliest
     return Finding(bank, direction, fits, dict(shares), chosen)

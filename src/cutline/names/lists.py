@@ -22,7 +22,7 @@ _AFTER_THE_HEAD = re.compile(r":(?![^\[{]*[\]}])")
 
 _MEDIA = (
     "a drawing of {}", "a painting of {}", "a cartoon of {}", "a sketch of {}",
-    "an illustration of {}", "a 3D rendering of {}", "a black and white photo of {}",
+    "an illustration of {}", "a black and white photo of {}",
 )  # fmt: skip
 _COLOURS = (
     "red", "orange", "yellow", "green", "blue", "purple", "pink", "brown", "black", "white",
@@ -31,8 +31,9 @@ _COLOURS = (
 
 # Where `inflect` gives another.
 _PLURALS = {
-    "person": "people", "mine": "mines", "Doberman": "Dobermans", "spitz": "spitzes",
-    "spritz": "spritzes", "love-in-a-mist": "love-in-a-mist", "coreopsis": "coreopsis",
+    "person": "people", "mine": "mines", "bison": "bison", "Doberman": "Dobermans",
+    "spitz": "spitzes", "spritz": "spritzes", "love-in-a-mist": "love-in-a-mist",
+    "coreopsis": "coreopsis",
 }  # fmt: skip
 
 
@@ -44,10 +45,11 @@ class Draft:
     groups: list[Group] = field(default_factory=list)
     name_prompts: list[str] = field(default_factory=list)
     way_prompts: list[str] = field(default_factory=list)
+    broad: list[int] = field(default_factory=list)
     _places: dict[str, int] = field(default_factory=dict)
 
     def listing(self) -> Listing:
-        return Listing(groups=tuple(self.groups), names=tuple(self.names))
+        return Listing(groups=tuple(self.groups), names=tuple(self.names), broad=tuple(self.broad))
 
     def add(self, entry: str, broader: int, group: int) -> int:
         """Its place. A name that is there already stays where it is."""
@@ -63,11 +65,19 @@ class Draft:
         return Ways(len(self.way_prompts) - len(prompts), tuple(prompts))
 
 
-def read_entry(entry: str, broader: int, group: int) -> tuple[Name, str]:
-    """The name, and its prompt."""
+def text_of(entry: str) -> str:
+    return _parts_of(entry)[1]
+
+
+def _parts_of(entry: str) -> tuple[str, ...]:
     match = _ENTRY.fullmatch(entry.strip())
     assert match is not None
-    mark, text, asked, phrase = match.groups(default="")
+    return match.groups(default="")
+
+
+def read_entry(entry: str, broader: int = NOTHING_BROADER, group: int = 0) -> tuple[Name, str]:
+    """The name, and its prompt."""
+    mark, text, asked, phrase = _parts_of(entry)
     if mark or not text:
         article, plural = "the" if mark == "^" else "", ""
     else:
@@ -90,6 +100,7 @@ def everyday() -> Draft:
         return broader if tables[key].get("vague") else draft.add(key, broader, numbers[key])
 
     places = {key: place_of(key) for key in tables}
+    draft.broad = [places[key] for key, table in tables.items() if table.get("broad")]
     for key, table in tables.items():
         draft.groups.append(
             Group(role=table.get("role", "thing"), ways=dict(_ways(draft, key, table)))
@@ -99,7 +110,7 @@ def everyday() -> Draft:
             *head, rest = _AFTER_THE_HEAD.split(line, maxsplit=1)
             broader = places[key]
             if head:
-                text = read_entry(head[0], broader, 0)[0].text
+                text = text_of(head[0])
                 if text not in heads or "[" in head[0]:
                     heads[text] = draft.add(head[0], broader, numbers[key])
                 broader = heads[text]
@@ -112,7 +123,7 @@ def everyday() -> Draft:
 def _ways(draft: Draft, key: str, table: Mapping[str, Any]) -> Iterator[tuple[Facet, Ways]]:
     """They are asked of the group's own name, since asking them of each would take a million."""
     role = table.get("role", "thing")
-    typical = table.get("like") or read_entry(key, 0, 0)[0].with_article()
+    typical = table.get("like") or read_entry(key)[0].with_article()
     noun = re.sub("^an? ", "", typical)
     nothing = {"": _asking(typical)}
     if role in ("thing", "scene"):

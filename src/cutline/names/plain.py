@@ -2,27 +2,28 @@
 
 from cutline.names.finding import Finding
 
-COLOUR_WORDS = frozenset(
+_OF_MANY = ("a pile", "a crate", "a stack", "a row", "rows")
+_COLOURS = frozenset(
     "red orange yellow green blue purple pink brown black white gray silver gold golden".split()
 )
 
 
 def plain_caption(found: Finding) -> str:
-    noun = _noun(found)
     # A drawing's setting is seldom one of those that photos have.
     frame = found.way("medium") or found.way("setting") or "{}"
+    noun = _noun(found, is_many=frame.endswith(_OF_MANY))
     if _says_twice(frame, noun):
         frame = "{}"
     text = frame.replace("{}", noun)
     return f"{text[0].upper()}{text[1:]}."
 
 
-def _noun(found: Finding) -> str:
+def _noun(found: Finding, is_many: bool) -> str:
     name = found.name
     if name.phrase or name.article == "the":
         return name.with_article()
-    colour = "" if COLOUR_WORDS & set(name.text.split()) else found.way("colour")
-    if name.plural and found.way("number"):
+    colour = "" if _COLOURS & set(name.text.split()) else found.way("colour")
+    if name.plural and (is_many or found.way("number")):
         return f"{colour} {name.plural}".lstrip()
     if not (colour and name.article):
         return f"{colour} {name.with_article()}".lstrip()
@@ -30,6 +31,8 @@ def _noun(found: Finding) -> str:
 
 
 def _says_twice(frame: str, noun: str) -> bool:
-    """As "a table on a table" would."""
+    """As "a table on a table" would, or "a close-up of a portrait of a person"."""
+    if frame.endswith(" of {}") and " of a" in noun:
+        return True
     stems = [{word.rstrip("s") for word in it.split() if len(word) > 3} for it in (frame, noun)]
     return bool(stems[0] & stems[1])

@@ -31,7 +31,7 @@ def readings_of(findings: Sequence[Finding]) -> Floats:
 def _reading(found: Finding) -> Floats:
     vector, role = found.bank.vectors[found.chosen], found.bank.group_of(found.chosen).role
     facts = [
-        2 * found.shares[found.chosen] - 1,
+        2 * found.share - 1,
         20 * found.best_fit - 2,
         found.name.article in ("a", "an"),
         bool(found.name.phrase),

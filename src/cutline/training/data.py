@@ -59,7 +59,11 @@ class TrainingData:
 
     @classmethod
     def gather(
-        cls, corpora: Sequence[Corpus], cached: Container[bytes], listener: Listener
+        cls,
+        corpora: Sequence[Corpus],
+        cached: Container[bytes],
+        listener: Listener,
+        hold_out: bool = True,
     ) -> "TrainingData":
         train: list[Keyed] = []
         validation: list[Keyed] = []
@@ -70,7 +74,7 @@ class TrainingData:
             corpus, keys = check_pictures(unchecked, listener, known_good=cached)
             warn_of(corpus.problems, listener)
             lost += [problem for problem in corpus.problems if problem.split in ("train", "val")]
-            own_train, own_validation = _divide(corpus, keys, listener)
+            own_train, own_validation = _divide(corpus, keys, listener, hold_out)
             if not own_train and len(corpora) > 1:
                 only = " and ".join(corpus.split_sizes())
                 listener(Notice(f"{corpus.source} is all {only}, so none of it is learned", True))
@@ -170,7 +174,7 @@ def _split_afresh(corpus: Corpus, listener: Listener) -> Corpus:
 
 
 def _divide(
-    corpus: Corpus, keys: list[bytes], listener: Listener
+    corpus: Corpus, keys: list[bytes], listener: Listener, hold_out: bool
 ) -> tuple[list[Keyed], list[Keyed]]:
     keyed = [Keyed(*pair) for pair in zip(keys, corpus.examples, strict=True)]
     train = [item for item in keyed if item.example.split == "train"]
@@ -179,7 +183,7 @@ def _divide(
         listener(
             Notice(f"{corpus.name}: {unassigned:,} pictures are in no split, and are not used")
         )
-    if validation or not corpus.own_split:
+    if validation or not (corpus.own_split and hold_out):
         return train, validation
     validation = [item for item in train if hashed_split(item.example.name) == "val"]
     if validation:

@@ -211,7 +211,7 @@ class Trainer:
         if is_best := not self._trusts_validation() or best_of(run.epochs, run.recipe) is epoch:
             run.best_epoch, self._best = epoch.epoch, kept
             if self.group.leads:
-                run.confidence = self.validator.confidence([it.key for it in self.samples])
+                run.confidence = self.validator.confidence(self.samples)
         figures = {"loss": epoch.loss, "seconds": epoch.seconds} | scores
         log.note("epoch", stage, epoch.epoch, figures, self.validator.latest)
         with holding_signals():

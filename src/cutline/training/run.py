@@ -96,7 +96,7 @@ class _Session:
         recipe, encoder, hardware = self._recipe, self._encoder, self._hardware
         folder, group, listener = self._request.folder, self._group, self._listener
         cache = FeatureCache(encoder.record, frozen_precision(encoder, recipe.train, hardware))
-        data = TrainingData.gather(self._request.corpora, cache, listener)
+        data = TrainingData.gather(self._request.corpora, cache, listener, recipe.train.hold_out)
         if len(set(group.gathered(data.fingerprint() + encoder.record.sha256))) > 1:
             raise DataError(
                 "the processes have different pictures, captions or encoders; compare `cutline "

@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import astuple, replace
-from itertools import chain
+from itertools import chain, zip_longest
 
 import numpy as np
 import torch
@@ -13,13 +13,15 @@ import torch
 from cutline.corpus.examples import Corpus, Example, warn_of
 from cutline.corpus.pictures import check_pictures
 from cutline.events import Listener, Progress
-from cutline.inference.confidence import Confidence, evidence, unit_rows
+from cutline.inference.confidence import CONFIDENCE_FORMAT, Confidence, Doubts, evidence, unit_rows
 from cutline.inference.onnx import Array
 from cutline.metrics.references import References
 from cutline.metrics.statistics import corpus_scores
 from cutline.metrics.tokenisers import TOKENISERS, fitting_tokeniser
 from cutline.model.folder import ModelFolder
 from cutline.names.bank import Bank
+from cutline.names.finding import findings_in
+from cutline.names.nouns import Scales, learn_scales, nouns_in
 from cutline.names.pointer import filled
 from cutline.networks.decoder import Decoder, pool_for, search_with, trained_decoder
 from cutline.networks.devices import device_named
@@ -29,7 +31,7 @@ from cutline.recipe import Recipe
 from cutline.search import Hypothesis
 from cutline.search.plan import Plan
 from cutline.search.rules import Spelling
-from cutline.training.data import Keyed
+from cutline.training.data import Keyed, Sample
 from cutline.training.distributed import Group
 from cutline.training.feature_cache import FeatureCache
 from cutline.training.features import Encoding, Features, frozen_precision
@@ -62,7 +64,7 @@ class Validator:
         group: Group,
         bank: Bank | None = None,
     ) -> None:
-        self._bank = bank if recipe.names.bank else None
+        self._bank, self._checks_nouns = bank if recipe.names.bank else None, recipe.names.plain
         self._features, self._spelling, self._group = features, spelling, group
         self._plan = Plan.settle(recipe, spelling.vocabulary)
         self.keys = [key for key, _ in pictures] if len(pictures) >= _FEWEST_PICTURES else []
@@ -99,16 +101,29 @@ class Validator:
         self.latest = captions[self._followed]
         return corpus_scores(self._references.measure(list(map(self._tokenise, captions))))
 
-    def confidence(self, learned: Sequence[bytes]) -> Confidence:
-        """For the last decoder to be scored, which was trained on the pictures `learned`."""
-        learned = self._features.seen_whole(learned)
+    def confidence(self, samples: Sequence[Sample]) -> Confidence:
+        """For the last decoder to be scored, which was trained on these."""
+        texts = {it.key: it.texts for it in samples}
+        learned = self._features.seen_whole([it.key for it in samples])
         most = _FAMILIAR_IF_CACHED if self._features.has_cached(learned) else _FAMILIAR_OTHERWISE
-        confidence = familiar_with(self._embeddings(learned[:: -(-len(learned) // most)]))
+        learned = learned[:: -(-len(learned) // most)]
+        confidence = familiar_with(embeddings := self._embeddings(learned))
+        if self._bank is not None and self._checks_nouns:
+            nouns = learn_scales(self._bank, unit_rows(embeddings), [texts[it] for it in learned])
+            confidence = confidence.model_copy(update={"format": CONFIDENCE_FORMAT, "nouns": nouns})
         if len(self.keys) < FEWEST_TO_CALIBRATE:
             return confidence
         captions = list(map(self._tokenise, self._captions))
         shares = confirmed_shares(captions, self._references.images)
-        return calibrated(confidence, self._found, self._embeddings(self.keys), shares)
+        embeddings = self._embeddings(self.keys)
+        doubts = self._doubts(embeddings, confidence.nouns)
+        return calibrated(confidence, self._found, embeddings, shares, doubts)
+
+    def _doubts(self, embeddings: Array, scales: Scales) -> list[Doubts]:
+        if self._bank is None or not scales:
+            return []
+        said = zip(self._captions, findings_in(self._bank, embeddings, threaded=True), strict=True)
+        return [Doubts.of(nouns_in(text, found, scales), found) for text, found in said]
 
     def _embeddings(self, keys: Sequence[bytes]) -> Array:
         batches = (keys[first : first + _BATCH] for first in range(0, len(keys), _BATCH))
@@ -156,11 +171,15 @@ def familiar_with(embeddings: Array) -> Confidence:
 
 
 def calibrated(
-    confidence: Confidence, said: Sequence[Hypothesis], embeddings: Array, shares: Sequence[float]
+    confidence: Confidence,
+    said: Sequence[Hypothesis],
+    embeddings: Array,
+    shares: Sequence[float],
+    doubts: Sequence[Doubts] = (),
 ) -> Confidence:
     """A logistic regression of the `confirmed_shares`, by Newton's method."""
     distances = confidence.distances(embeddings).tolist()
-    rows = np.array([evidence(*it) for it in zip(said, distances, strict=True)])
+    rows = np.array([evidence(*it) for it in zip_longest(said, distances, doubts)])
     weights, ridge = np.zeros(rows.shape[1]), _RIDGE * np.eye(rows.shape[1])
     for _ in range(_NEWTON_STEPS):
         expected = (1 + np.tanh(rows @ weights / 2)) / 2
