@@ -31,7 +31,7 @@ def add_names(
     encoding: str | None = None,
     on_event: Listener | None = None,
 ) -> Path:
-    """Copy a model to the new folder `out`, with more names for its keywords and captions.
+    """Copy a model to the new folder `out`, with more names for its keywords and its pointer.
 
     `names` is a text file with one on each line, or the names themselves.
     """

@@ -19,7 +19,7 @@ NAMES_FORMAT = 1
 NOTHING_BROADER = -1
 
 Floats = NDArray[np.floating[Any]]
-Role = Literal["thing", "scene", "kind", "word", "own"]
+Role = Literal["thing", "scene", "kind", "word"]
 Facet = Literal["medium", "number", "colour", "setting"]
 
 
@@ -69,7 +69,7 @@ class Thresholds(_Stored):
     keyword_support: float = 1.0
     other_fit: float = 0.06
     other_news: float = 0.04
-    own_margin: float = 0.02
+    own_margin: float = 0.025
 
 
 class Listing(_Stored):
@@ -81,12 +81,16 @@ class Listing(_Stored):
     names: tuple[Name, ...] = Field(min_length=1)
     broad: tuple[int, ...] = ()
     """The names that tell little, such as "animal"."""
+    own: dict[int, int | None] = {}
+    """A user's names, each with the one of the others that it is much like, if there is one."""
 
     @model_validator(mode="after")
     def _is_a_tree(self) -> Self:
         for at, name in enumerate(self.names):
             if not (NOTHING_BROADER <= name.broader < at and 0 <= name.group < len(self.groups)):
                 raise ValueError(f"{name.text!r:.40} is under nothing that comes before it")
+        if not all(0 <= it < len(self.names) for it in (*self.broad, *self.own)):
+            raise ValueError("it refers to names that it hasn't")
         return self
 
 
@@ -99,12 +103,8 @@ class Bank:
 
     @classmethod
     def of_vectors(cls, listing: Listing, names: Floats, ways: Floats, centre: Floats) -> Self:
-        tensors: dict[str, NDArray[Any]] = {"centre": centre.astype(np.float32)}
-        for key, rows in (("names", names - centre), ("ways", ways - centre)):
-            scales = (np.abs(rows).max(axis=1) / 127).clip(min=1e-12).astype(np.float32)
-            tensors[key] = np.rint(rows / scales[:, None]).astype(np.int8)
-            tensors[f"{key}_scales"] = scales
-        return cls(listing, tensors)
+        tensors = rounded("names", names - centre) | rounded("ways", ways - centre)
+        return cls(listing, tensors | {"centre": centre.astype(np.float32)})
 
     @classmethod
     def of(cls, model: ModelFolder) -> Self | None:
@@ -179,3 +179,8 @@ class Bank:
             0 <= it.row < it.row + len(it.texts) <= ways for it in every
         ):
             raise ValueError(f"it doesn't fit {VECTORS_FILE}, or this model's encoder")
+
+
+def rounded(key: str, rows: Floats) -> dict[str, NDArray[Any]]:
+    scales = (np.abs(rows).max(axis=1) / 127).clip(min=1e-12).astype(np.float32)
+    return {key: np.rint(rows / scales[:, None]).astype(np.int8), f"{key}_scales": scales}

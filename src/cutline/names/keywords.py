@@ -25,21 +25,22 @@ def keywords_of(found: Finding, nouns: Sequence[Noun], count: int) -> tuple[str,
     ]
     others = list(islice(_others(found, [*subject, *confirmed]), _MOST_OTHERS))
     broader = [it for name in (*confirmed, *others) for it in found.bank.lineage(name)[1:2]]
-    first = [names[it].text for it in (*_own(found), *subject[:1])]
-    later = [names[it].text for it in (*confirmed, *others, *subject[1:], *broader)]
-    return tuple(islice(dict.fromkeys([*first, *medium, *later]), count))
+    later = [*confirmed, *others, *subject[1:], *broader]
+    first = [*_own(found, [*subject, *later]), *subject[:1]]
+    texts = [*(names[it].text for it in first), *medium, *(names[it].text for it in later)]
+    return tuple(islice(dict.fromkeys(texts), count))
 
 
-def _own(found: Finding) -> list[int]:
-    """A user's names that fit nearly as well as the best of ours, which may mean the same."""
-    own, margin = (
-        np.flatnonzero(found.bank.roles == "own"),
-        found.bank.listing.thresholds.own_margin,
-    )
-    if not len(own):
-        return []
-    best = int(own[found.fits[own].argmax()])
-    return [best] if found.fits[best] >= found.best_fit - margin else []
+def _own(found: Finding, ours: Sequence[int]) -> Iterator[int]:
+    """The user's name that fits nearly as well as the best of all; and for each of ours, the one
+    that is much like it and fits nearly as well, as its translation does."""
+    own, margin = found.bank.listing.own, found.bank.listing.thresholds.own_margin
+    contests = [(list(own), found.best_fit)]
+    contests += [([it for it in own if own[it] == name], found.fits[name]) for name in ours]
+    for rivals, to_beat in contests:
+        best = max(rivals, key=found.fits.__getitem__, default=None)
+        if best is not None and found.fits[best] >= to_beat - margin:
+            yield best
 
 
 def _others(found: Finding, said: Sequence[int]) -> Iterator[int]:
