@@ -64,6 +64,7 @@ class Wording:
         is_free = self.may_be_plain and not plan.opening and plan.temperature is None
         if sight.finding and is_free and doubts and not _is_borne_out(doubts, sight):
             ranked = [(_plain(sight.finding), None), *ranked][: plan.results]
+            nouns = []
         if sight.finding and keywords:
             best, hypothesis = ranked[0]
             ranked[0] = (

@@ -110,9 +110,11 @@ class EncoderSource:
             yield
         except Exception as error:  # The kinds depend on the hub's version and its HTTP client.
             address = f"https://huggingface.co/{self.name}/resolve/{self.revision or 'main'}"
+            is_large = (known := known_encoder(self.name)) and known.tower
+            instead = ". Or caption with --model small, whose encoder is another" * bool(is_large)
             raise ModelError(
                 f"can't download the encoder {self.name} ({why_it_failed(error)}). On any machine, "
-                f"fetch {address}/{file_name} and put it here at {self.by_hand(file_name)}"
+                f"fetch {address}/{file_name} and put it here at {self.by_hand(file_name)}{instead}"
             ) from error
 
     def read_config(self) -> tuple[dict[str, Any], "EncoderSource"]:

@@ -59,16 +59,17 @@ class Thresholds(_Stored):
     """They are stored, so that a model goes on saying what it said. docs/names.md has their use."""
 
     sharpness: float = 130.0
-    kind_bonus: float = 0.0
     under_broad: float = 0.2
     narrower: float = 0.6
     facets: dict[Facet, float] = {"medium": 0.95, "number": 0.75, "colour": 0.5, "setting": 0.5}
     trust: tuple[float, float, float] = (-4.0, 3.0, 40.0)
     borne_out: tuple[float, float, float, float] = (1.0, 0.0, 0.0, 0.0)
-    keyword_fit: float = 0.04
+    keyword_fit: float = 0.07
     keyword_support: float = 1.0
-    other_fit: float = 0.06
-    other_news: float = 0.04
+    keyword_sharpness: float = 90.0
+    keyword_share: float = 0.04
+    beside_nouns: float = 0.1
+    narrow_keyword_share: float = 0.2
     own_margin: float = 0.025
 
 
@@ -157,15 +158,10 @@ class Bank:
         return meanings
 
     @cached_property
-    def roles(self) -> NDArray[np.str_]:
-        by_group = np.array([group.role for group in self.listing.groups])
+    def is_offered(self) -> NDArray[np.bool_]:
+        """Of each name. The others are only checked."""
+        by_group = np.array([group.role != "word" for group in self.listing.groups])
         return by_group[[name.group for name in self.names]]
-
-    @cached_property
-    def bonuses(self) -> Floats:
-        """What is added to each name's fit when one is chosen."""
-        bonuses = self.listing.thresholds.kind_bonus * (self.roles == "kind")
-        return np.where(self.roles == "word", -np.inf, bonuses).astype(np.float32)
 
     def _check(self, channels: int) -> None:
         every = [ways for group in self.listing.groups for ways in group.ways.values()]

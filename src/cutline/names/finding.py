@@ -1,7 +1,6 @@
 """What a bank finds in one picture: how well each name fits it, and the name to call it by."""
 
 import math
-from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -66,16 +65,21 @@ def findings_in(bank: Bank, embeddings: Floats, threaded: bool = False) -> list[
     return [_finding(bank, *own) for own in zip(directions, fits, strict=True)]
 
 
-def _finding(bank: Bank, direction: Floats, fits: Floats) -> Finding:
-    thresholds, ranks = bank.listing.thresholds, fits + bank.bonuses
+def shares_at(bank: Bank, fits: Floats, sharpness: float) -> dict[int, float]:
+    """A vote among the best names. What goes to one also goes to those that are broader."""
+    ranks = np.where(bank.is_offered, fits, -np.inf)
     count = min(_CANDIDATES, len(ranks))
     best = np.sort(np.argpartition(-ranks, count - 1)[:count])
-    shares: dict[int, float] = defaultdict(float)
-    for name, share in zip(
-        best.tolist(), _softmax(thresholds.sharpness * ranks[best]).tolist(), strict=True
-    ):
+    shares: dict[int, float] = {}
+    for name, share in zip(best.tolist(), _softmax(sharpness * ranks[best]).tolist(), strict=True):
         for each in bank.lineage(name):
-            shares[each] += share
+            shares[each] = shares.get(each, 0) + share
+    return shares
+
+
+def _finding(bank: Bank, direction: Floats, fits: Floats) -> Finding:
+    thresholds = bank.listing.thresholds
+    shares = shares_at(bank, fits, thresholds.sharpness)
     chosen = NOTHING_BROADER
     while narrower := [it for it in shares if bank.names[it].broader == chosen]:
         likeliest = max(narrower, key=shares.__getitem__)
@@ -84,7 +88,7 @@ def _finding(bank: Bank, direction: Floats, fits: Floats) -> Finding:
         if chosen != NOTHING_BROADER and shares[likeliest] < needed:
             break
         chosen = likeliest
-    return Finding(bank, direction, fits, dict(shares), chosen)
+    return Finding(bank, direction, fits, shares, chosen)
 
 
 def _softmax(logits: Floats) -> Floats:

@@ -4,31 +4,43 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-import numpy as np
-
-from cutline.names.finding import Finding
+from cutline.names.finding import Finding, shares_at
 from cutline.names.nouns import Noun
 
-_CANDIDATES, _MOST_OTHERS = 300, 8
 _MEDIUM = re.compile(r"an? (.*) of \{\}")
 
 
 def keywords_of(found: Finding, nouns: Sequence[Noun], count: int) -> tuple[str, ...]:
-    """The best first. `nouns` are those of the decoder's caption."""
-    names, thresholds = found.bank.names, found.bank.listing.thresholds
-    medium = _MEDIUM.findall(found.way("medium"))
-    subject = found.bank.lineage(found.chosen) if found.best_fit >= thresholds.keyword_fit else []
+    """The best first. `nouns` are those of the decoder's caption, if that is the one given."""
+    bank, thresholds = found.bank, found.bank.listing.thresholds
+    is_seen = found.best_fit >= thresholds.keyword_fit
+    subject = bank.lineage(found.chosen) if is_seen else []
     confirmed = [
         it.name
         for it in sorted(nouns, key=lambda it: -it.support)
-        if it.support >= thresholds.keyword_support and found.bank.roles[it.name] != "word"
+        if it.support >= thresholds.keyword_support
     ]
-    others = list(islice(_others(found, [*subject, *confirmed]), _MOST_OTHERS))
-    broader = [it for name in (*confirmed, *others) for it in found.bank.lineage(name)[1:2]]
-    later = [*confirmed, *others, *subject[1:], *broader]
-    first = [*_own(found, [*subject, *later]), *subject[:1]]
-    texts = [*(names[it].text for it in first), *medium, *(names[it].text for it in later)]
-    return tuple(islice(dict.fromkeys(texts), count))
+    # A word that sorts people is never offered, and the one that it stands under is.
+    confirmed = [it if bank.is_offered[it] else bank.names[it].broader for it in confirmed]
+    others = _others(
+        found, least=thresholds.beside_nouns if confirmed else thresholds.keyword_share
+    )
+    ours = [*subject[:1], *confirmed, *subject[1:], *(others if is_seen else ())]
+    texts = [bank.names[it].text for it in (*_own(found, ours), *ours) if it >= 0]
+    texts[1:1] = _MEDIUM.findall(found.way("medium"))
+    return tuple(islice(_distinct(texts), count))
+
+
+def _others(found: Finding, least: float) -> Iterator[int]:
+    """Names with a fair share of a milder vote. A narrow one is mostly a rival of the subject's,
+    as "basset" is of "beagle", so it needs more."""
+    bank, listing = found.bank, found.bank.listing
+    shares = shares_at(bank, found.fits, listing.thresholds.keyword_sharpness)
+    for name in sorted(shares, key=lambda it: -shares[it]):
+        is_narrow = bank.names[name].broader >= 0 and bank.names[name].broader not in listing.broad
+        needed = listing.thresholds.narrow_keyword_share if is_narrow else least
+        if shares[name] >= needed and name not in listing.broad:
+            yield name
 
 
 def _own(found: Finding, ours: Sequence[int]) -> Iterator[int]:
@@ -43,23 +55,10 @@ def _own(found: Finding, ours: Sequence[int]) -> Iterator[int]:
             yield best
 
 
-def _others(found: Finding, said: Sequence[int]) -> Iterator[int]:
-    """Names that fit what those before them leave unexplained. So a beagle is no basset as well."""
-    bank, thresholds = found.bank, found.bank.listing.thresholds
-    ranks = np.where(np.isfinite(bank.bonuses), found.fits, -np.inf)
-    count = min(_CANDIDATES, len(ranks))
-    best = np.sort(np.argpartition(-ranks, count - 1)[:count])
-    best = np.array([*dict.fromkeys([*said, *best[ranks[best] >= thresholds.other_fit]])], int)
-    rests = bank.vectors[best]
-    waiting = list(range(len(dict.fromkeys(said))))
-    while len(best):
-        if waiting:
-            at = waiting.pop(0)
-        else:
-            unexplained = np.einsum("nz,z->n", rests, found.direction)
-            if unexplained[at := int(unexplained.argmax())] < thresholds.other_news:
-                return
-            yield int(best[at])
-        if (length := np.linalg.norm(rests[at])) > 1e-4:
-            unit = rests[at] / length
-            rests = rests - np.einsum("nz,z->n", rests, unit)[:, None] * unit
+def _distinct(texts: Sequence[str]) -> Iterator[str]:
+    """Without "skis" after "ski"."""
+    said = set()
+    for text in texts:
+        if (stem := text.lower().removesuffix("s")) not in said:
+            said.add(stem)
+            yield text

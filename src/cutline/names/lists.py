@@ -31,7 +31,7 @@ _COLOURS = (
 
 # Where `inflect` gives another.
 _PLURALS = {
-    "person": "people", "mine": "mines", "bison": "bison", "Doberman": "Dobermans",
+    "person": "people", "man": "men", "mine": "mines", "bison": "bison", "Doberman": "Dobermans",
     "spitz": "spitzes", "spritz": "spritzes", "love-in-a-mist": "love-in-a-mist",
     "coreopsis": "coreopsis",
 }  # fmt: skip
@@ -46,7 +46,7 @@ class Draft:
     name_prompts: list[str] = field(default_factory=list)
     way_prompts: list[str] = field(default_factory=list)
     broad: list[int] = field(default_factory=list)
-    _places: dict[str, int] = field(default_factory=dict)
+    _places: dict[tuple[str, str], int] = field(default_factory=dict)
 
     def listing(self) -> Listing:
         return Listing(groups=tuple(self.groups), names=tuple(self.names), broad=tuple(self.broad))
@@ -54,11 +54,11 @@ class Draft:
     def add(self, entry: str, broader: int, group: int) -> int:
         """Its place. A name that is there already stays where it is."""
         name, prompt = read_entry(entry, broader, group)
-        if prompt not in self._places:
-            self._places[prompt] = len(self.names)
+        if (key := (name.text, prompt)) not in self._places:
+            self._places[key] = len(self.names)
             self.names.append(name)
             self.name_prompts.append(prompt)
-        return self._places[prompt]
+        return self._places[key]
 
     def ways(self, prompts: Mapping[str, str]) -> Ways:
         self.way_prompts += prompts.values()

@@ -21,7 +21,7 @@ def with_own_names(
     if not (new := [it for text, it in read.items() if text not in known]):
         return bank
     vectors = embed([prompt for _, prompt in new]) - bank.tensors["centre"]
-    is_ours = np.isfinite(bank.bonuses)
+    is_ours = bank.is_offered.copy()
     is_ours[list(listing.own)] = False
     ours = bank.vectors * (is_ours / np.linalg.norm(bank.vectors, axis=1))[:, None]
     names, own = list(bank.names), dict(listing.own)
