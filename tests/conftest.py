@@ -12,6 +12,7 @@ import pytest
 from drawing import TINY, draw_many, drawn_corpus, save_tiny_encoder, save_tiny_resnet
 from filelock import FileLock
 from hypothesis import settings
+from knowing import train_knowing_model
 
 import cutline
 from cutline.cli import main
@@ -129,6 +130,12 @@ def lower_case(made_once, shapes, tiny):
     return made_once(
         "lower-case", lambda it: cutline.train(shapes, it, recipe="default-v1", settings=tiny)
     )
+
+
+@pytest.fixture(scope="session")
+def knowing(made_once, operators_listed_once):
+    """A model with a bank of names and a pointer. No test may change it."""
+    return made_once("knowing", train_knowing_model) / "model"
 
 
 @pytest.fixture

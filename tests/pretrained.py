@@ -16,11 +16,11 @@ SMALL = {
 }
 
 
-def _tokenizer():
+def tiny_tokenizer(more=()):
     from tokenizers import Tokenizer, models, pre_tokenizers
     from transformers import PreTrainedTokenizerFast
 
-    numbers = {word: at for at, word in enumerate([*SPECIAL, *WORDS])}
+    numbers = {word: at for at, word in enumerate([*SPECIAL, *WORDS, *more])}
     words = Tokenizer(models.WordLevel(numbers, unk_token="<unk>"))
     words.pre_tokenizer = pre_tokenizers.Whitespace()
     return PreTrainedTokenizerFast(
@@ -39,7 +39,7 @@ def save_tiny_vlm(folder):
     sizes = {"size": {"longest_edge": 16}, "max_image_size": {"longest_edge": 16}}
     pictures = hf.Idefics3ImageProcessor(do_image_splitting=False, **sizes)
     processor = hf.Idefics3Processor(
-        pictures, _tokenizer(), image_seq_len=1, chat_template=TEMPLATE
+        pictures, tiny_tokenizer(), image_seq_len=1, chat_template=TEMPLATE
     )
     text = {"model_type": "llama", "vocab_size": len(processor.tokenizer), "pad_token_id": 0}
     config = hf.Idefics3Config(
@@ -76,4 +76,4 @@ def save_tiny_siglip(folder):
     config = hf.SiglipConfig(text_config=SMALL | text, vision_config=SMALL | vision)
     hf.SiglipModel(config).save_pretrained(folder)
     pictures = hf.SiglipImageProcessor(size={"height": 16, "width": 16})
-    hf.SiglipProcessor(pictures, _tokenizer()).save_pretrained(folder)
+    hf.SiglipProcessor(pictures, tiny_tokenizer()).save_pretrained(folder)

@@ -53,6 +53,8 @@ class EncoderFamily(NamedTuple):
     recognises: Callable[[Config], bool]
     width: Callable[[Config], int | None]
     vit: VitLayout | None = None
+    knows_text: bool = False
+    """Whether it is published with a text encoder into the space of its embeddings."""
 
 
 FAMILIES = (
@@ -104,6 +106,7 @@ FAMILIES = (
             tower="vision_model.",
             has_loud_tokens=True,
         ),
+        knows_text=True,
     ),
     EncoderFamily(
         "GoogLeNet",

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
+from cutline.names.bank import NOTHING_BROADER
 from cutline.names.finding import Finding, shares_at
 from cutline.names.nouns import Noun
 
@@ -26,7 +27,8 @@ def keywords_of(found: Finding, nouns: Sequence[Noun], count: int) -> tuple[str,
         found, least=thresholds.beside_nouns if confirmed else thresholds.keyword_share
     )
     ours = [*subject[:1], *confirmed, *subject[1:], *(others if is_seen else ())]
-    texts = [bank.names[it].text for it in (*_own(found, ours), *ours) if it >= 0]
+    ours = [it for it in ours if it != NOTHING_BROADER]
+    texts = [bank.names[it].text for it in (*_own(found, ours), *ours)]
     texts[1:1] = _MEDIUM.findall(found.way("medium"))
     return tuple(islice(_distinct(texts), count))
 

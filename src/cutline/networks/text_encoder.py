@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cutline.errors import ModelError
 from cutline.events import Listener, Progress
 from cutline.model.manifest import EncoderRecord
 from cutline.names.bank import Floats
@@ -27,10 +26,6 @@ def embed_texts(texts: Sequence[str], encoder: EncoderRecord, listener: Listener
     processor, network = load_pretrained(
         location, AutoModel, dtype, f"{encoder.name}'s text encoder"
     )
-    if not hasattr(network, "logit_bias"):
-        raise ModelError(
-            f"names need a SigLIP encoder with its text encoder, and {encoder.name} is none"
-        )
     network.text_model.to(device)
     if dtype == torch.bfloat16:  # As for the image tower.
         for block in network.text_model.encoder.layers:

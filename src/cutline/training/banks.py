@@ -12,6 +12,8 @@ from safetensors.numpy import load_file, save
 from cutline.errors import ModelError, RecipeError
 from cutline.events import Listener
 from cutline.files import cache_folder, cache_root, write_whole
+from cutline.model.encoder_files import shape_of
+from cutline.model.encoders import family_of
 from cutline.model.folder import DEFAULT_MODEL, ModelFolder
 from cutline.model.manifest import EncoderRecord
 from cutline.names.bank import Bank, Floats
@@ -29,6 +31,8 @@ def bank_for(
     if not (source := recipe.names.bank):
         return None
     if source == "everyday":
+        if not (family := family_of(shape_of(encoder))) or not family.knows_text:
+            raise RecipeError(f"names.bank: it needs a SigLIP encoder, and {encoder.name} is none")
         return everyday_bank(encoder, listener)
     model = ModelFolder.open(source)
     if (bank := Bank.of(model)) is None:

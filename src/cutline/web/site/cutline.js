@@ -5,18 +5,21 @@
 //   const { text, score, confidence, words } = await captioner.caption(fileOrImageOrCanvas);
 
 import * as ort from "./onnxruntime.js";
+import { Bank, Finding } from "./names.js";
 import { upright } from "./picture.js";
 
-const CLIENT_FORMAT = 2;
+const CLIENT_FORMAT = 3;
 const GRAPHS = ["encoder.onnx", "start.onnx", "step.onnx"];
 const NEXT = "next_";
 const STRIP = 256;
+const SUPPORT_LIMIT = 4;
 
 export class Captioner {
   #sessions;
   #settings;
   #spelling;
   #trust;
+  #bank;
   #turn = Promise.resolve();
 
   /** `folder` is the export's address. `onProgress` gets the bytes loaded, and the total. */
@@ -26,44 +29,64 @@ export class Captioner {
     const [sizes, settings, vocabulary] = await Promise.all(["sizes.json", "client.json", "vocabulary.json"].map(json));
     if (settings.format > CLIENT_FORMAT) throw new Error("this cutline.js is older than the model");
 
-    const names = ["onnxruntime.wasm", ...GRAPHS];
+    const names = ["onnxruntime.wasm", ...GRAPHS, ...(settings.keywords ? ["names.safetensors"] : [])];
     const total = names.reduce((sum, name) => sum + sizes[name], 0);
     let loaded = 0;
     const count = (bytes) => onProgress((loaded += bytes), total);
-    const [runtime, ...graphs] = await Promise.all(names.map((name) => download(new URL(name, base), count)));
+    const [runtime, ...files] = await Promise.all(names.map((name) => download(new URL(name, base), count)));
     // More threads would need headers that static hosts don't send.
     Object.assign(ort.env.wasm, { wasmBinary: runtime, numThreads: 1 });
     const captioner = new Captioner();
     captioner.#sessions = [];
-    for (const graph of graphs) {
+    for (const graph of files.slice(0, GRAPHS.length)) {
       captioner.#sessions.push(await ort.InferenceSession.create(graph, { logSeverityLevel: 4 }));
     }
     captioner.#settings = settings;
     captioner.#spelling = spellingOf(vocabulary, settings);
     captioner.#trust = "confidence.json" in sizes ? await json("confidence.json") : null;
+    captioner.#bank = settings.keywords && new Bank(await json("names.json"), files.at(-1));
     return captioner;
   }
 
-  /** Gives `text`, its log-probability `score`, `confidence`, and `words`: `text`, `probability`, `attention`. */
-  caption(picture, { beam = this.#settings.beam } = {}) {
-    const result = this.#turn.then(() => this.#caption(picture, beam)); // A session runs one thing at a time.
+  /**
+   * Gives `text`, its log-probability `score`, `confidence`, `words`: `text`, `probability`, `attention`;
+   * and up to so many `keywords`, if the model has names.
+   */
+  caption(picture, { beam = this.#settings.beam, keywords = 0 } = {}) {
+    const result = this.#turn.then(() => this.#caption(picture, beam, keywords)); // A session runs one thing at a time.
     this.#turn = result.catch(() => {});
     return result;
   }
 
-  async #caption(picture, beam) {
+  async #caption(picture, beam, keywords) {
     if (!Number.isInteger(beam) || beam < 1) throw new Error("beam must be a whole number from 1");
+    if (!Number.isInteger(keywords) || keywords < 0) throw new Error("keywords must be a whole number from 0");
     const [encoder, start, step] = this.#sessions;
-    const { size } = this.#settings;
+    const { size, points } = this.#settings;
     const pixels = new ort.Tensor("uint8", await pixelsOf(picture, size), [1, size, size, 3]);
-    const encoded = await encoder.run({ pixels });
-    const state = await start.run(encoded);
+    const { features, embedding } = await encoder.run({ pixels });
+    const found = this.#bank && new Finding(this.#bank, embedding.data);
+    const read = points ? found.withName() : embedding.data;
+    const state = await start.run({ features, embedding: new ort.Tensor("float32", read, [1, read.length]) });
     const best = await search(step, { ...state }, this.#spelling, { ...this.#settings, beam });
-    const confidence = confidenceIn(best, encoded.embedding.data, this.#trust);
+    const { nouns, ...said } = this.#worded(best, "context" in state, found, distanceOf(embedding.data, this.#trust));
+    return { ...said, keywords: found ? found.keywords(nouns, keywords) : [] };
+  }
+
+  /** The decoder's caption, or a plain one if the encoder doesn't bear that out. */
+  #worded(best, attendsAhead, found, distance) {
     const { exact } = this.#spelling;
-    const words = wordsOf(best, "context" in state, exact);
-    const text = exact ? joinedExactly(best.words) : joined(best.words, this.#settings);
-    return { text, score: best.total, confidence, words };
+    let words = wordsOf(best, attendsAhead, exact);
+    let text = exact ? joinedExactly(best.words) : joined(best.words, this.#settings);
+    if (this.#settings.points) [text, words] = [found.filled(text), found.filledWords(words)];
+    const nouns = this.#trust?.nouns ? found.nounsIn(text, this.#trust.nouns) : [];
+    const doubts = this.#trust?.nouns ? doubtsOf(nouns, found) : [];
+    if (this.#settings.plain && doubts.length && dot(found.bank.thresholds.borne_out, [1, distance, ...doubts]) <= 0) {
+      text = found.plainCaption();
+      words = text.split(" ").map((it) => ({ text: it, probability: found.share, attention: null }));
+      return { text, score: Math.log(found.share), confidence: found.trust, words, nouns: [] };
+    }
+    return { text, score: best.total, confidence: confidenceIn(best, distance, doubts, this.#trust), words, nouns };
   }
 }
 
@@ -314,20 +337,35 @@ function rowsOf(tensor, rows) {
 
 // Confidence
 
-function confidenceIn({ total, steps }, embedding, trust) {
+function confidenceIn({ total, steps }, distance, doubts, trust) {
   const probability = Math.exp(total / (1 + steps.length));
   if (!trust) return probability;
   const sigmoid = (x) => 1 / (1 + Math.exp(-x));
-  const dot = (a, b) => a.reduce((sum, value, at) => sum + value * b[at], 0);
+  const evidence = [1, probability, Math.log(1 + steps.length), distance, ...doubts];
+  const familiar = doubts.length && trust.weights ? 1 : sigmoid((trust.edge - distance) / trust.softness);
+  return familiar * (trust.weights ? sigmoid(dot(trust.weights, evidence)) : probability);
+}
+
+function distanceOf(embedding, trust) {
+  if (!trust) return 0;
   const prototypes = Int8Array.from(atob(trust.prototypes), (it) => it.charCodeAt(0));
   let distance = Infinity;
   for (let first = 0; first < prototypes.length; first += trust.channels) {
     const row = prototypes.subarray(first, first + trust.channels);
     distance = Math.min(distance, 1 - dot(row, embedding) / Math.sqrt(dot(row, row) * dot(embedding, embedding)));
   }
-  const evidence = [1, probability, Math.log(1 + steps.length), distance];
-  const familiar = sigmoid((trust.edge - distance) / trust.softness);
-  return familiar * (trust.weights ? sigmoid(dot(trust.weights, evidence)) : probability);
+  return distance;
+}
+
+/** The support of the weakest noun, and how much better the picture's own name fits than any. */
+function doubtsOf(nouns, { bestFit }) {
+  const weakest = nouns.length ? Math.min(...nouns.map((it) => it.support)) : 0;
+  const missed = bestFit - (nouns.length ? Math.max(...nouns.map((it) => it.fit)) : 0);
+  return [Math.max(-SUPPORT_LIMIT, Math.min(weakest, SUPPORT_LIMIT)), Math.max(0, missed)];
+}
+
+function dot(a, b) {
+  return a.reduce((sum, value, at) => sum + value * b[at], 0);
 }
 
 // Words
