@@ -12,6 +12,8 @@ import pytest
 from drawing import TINY, draw_many, drawn_corpus, save_tiny_encoder, save_tiny_resnet
 from filelock import FileLock
 from hypothesis import settings
+from PIL import Image
+from plain_engine import KeywordEngine
 
 import cutline
 from cutline.cli import main
@@ -137,6 +139,21 @@ def photos(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     drawn = draw_many(tmp_path / "photos", 9, seed=2)
     return {os.path.join("photos", name): text for name, text in drawn.items()}
+
+
+@pytest.fixture
+def colours(tmp_path, monkeypatch):
+    """./red.jpg, green.jpg and blue.jpg, for a `KeywordEngine`. Calling it changes its names."""
+
+    def knowing(*names):
+        engine = KeywordEngine(names)
+        monkeypatch.setattr("cutline.inference.captioner._engine_of", lambda *_: engine)
+
+    monkeypatch.chdir(tmp_path)
+    for colour in ("red", "green", "blue"):
+        Image.new("RGB", (16, 16), colour).save(f"{colour}.jpg")
+    knowing("sea", "Käse")
+    return knowing
 
 
 @dataclass

@@ -9,14 +9,13 @@ from pathlib import Path
 
 from cutline.corpus.names import stem_of
 from cutline.errors import CutlineError, ImageError, cause_of
-from cutline.folders import has_picture_suffix, is_mask, matching, walk
+from cutline.folders import has_picture_suffix, has_raw_suffix, is_mask, matching, walk
 from cutline.images import looks_like_a_picture, missing_picture
+from cutline.raw import can_read_raw
 
-# Most RAW files are TIFFs inside, and would pass for pictures with only their thumbnail read.
-_RAW_SUFFIXES = frozenset(
-    ".3fr .arw .cr2 .cr3 .crw .dcr .dng .erf .iiq .kdc .mef .mos .mrw .nef .nrw .orf .pef .raf "
-    ".raw .rw2 .rwl .sr2 .srf .srw .x3f .thm".split()
-)
+# A video's thumbnail, and what may be a camera's RAW file or a dump of anything.
+_PASSED_OVER = (".thm", ".raw")
+_TWIN_SUFFIXES = (".jpg", ".jpeg", ".heic", ".heif", ".hif")
 
 
 @dataclass(frozen=True)
@@ -35,12 +34,16 @@ class Shard:
         """By the bare name, so that new files move none, and `a.jpg` stays with `a.png`."""
         if self.of == 1:
             return True
-        digest = hashlib.sha256(stem_of(path).encode("utf-8", "surrogatepass")).digest()
+        name = f"{os.path.splitext(path)[0]}.jpg" if has_raw_suffix(path) else path
+        digest = hashlib.sha256(stem_of(name).encode("utf-8", "surrogatepass")).digest()
         return int.from_bytes(digest[-8:]) % self.of == self.number - 1
 
 
 class Collection:
-    """The pictures' paths, each once, in a stable order. Iterating counts what it passes over."""
+    """The pictures' paths, each once, in a stable order. Iterating counts what it passes over.
+
+    A RAW file whose JPEG is among them is the same photo. It is left out, and listed in `twins`.
+    """
 
     def __init__(
         self, sources: Iterable[str], shard: Shard, on_error: Callable[[ImageError], None]
@@ -50,16 +53,30 @@ class Collection:
         """In all shards."""
         self.masks = 0
         self.other_files = 0
+        self.raw_files = 0
+        """Passed over for want of the extra that reads them."""
+        self.twins: dict[str, str] = {}
+        """Each such RAW file's JPEG. It is filled when the iteration ends."""
 
     def __iter__(self) -> Iterator[str]:
-        seen: set[str] = set()
+        seen: dict[str, str] = {}
+        waiting: dict[str, list[str]] = {}  # For the end, since a JPEG may be named at any time.
         for source in self._sources:
             for path in self._expand(source):
                 if (place := self._place_of(path)) not in seen:
-                    seen.add(place)
+                    seen[place] = path
                     self.pictures += 1
-                    if self._shard.holds(path):
+                    if not self._shard.holds(path):
+                        continue
+                    if jpegs := _jpegs_beside(place):
+                        waiting[path] = jpegs
+                    else:
                         yield path
+        for path, jpegs in waiting.items():
+            if twin := next((seen[it] for it in jpegs if it in seen), None):
+                self.twins[path] = twin
+            else:
+                yield path
 
     @staticmethod
     def _place_of(path: str) -> str:
@@ -88,6 +105,11 @@ class Collection:
             special = os.path.exists(path) and not os.path.isfile(path)
             if is_mask(path):
                 self.masks += 1
+            elif not special and has_raw_suffix(path):
+                if can_read_raw():
+                    yield path
+                else:
+                    self.raw_files += 1
             elif not special and (has_picture_suffix(path) or _is_picture_inside(path)):
                 yield path
             else:
@@ -98,4 +120,13 @@ class Collection:
 
 
 def _is_picture_inside(path: str) -> bool:
-    return os.path.splitext(path)[1].lower() not in _RAW_SUFFIXES and looks_like_a_picture(path)
+    return os.path.splitext(path)[1].lower() not in _PASSED_OVER and looks_like_a_picture(path)
+
+
+def _jpegs_beside(path: str) -> list[str]:
+    """Of a RAW file. Some cameras save HEIF in a JPEG's place."""
+    if not has_raw_suffix(path):
+        return []
+    stem = os.path.splitext(path)[0]
+    names = (stem + it for suffix in _TWIN_SUFFIXES for it in (suffix, suffix.upper()))
+    return list(filter(os.path.isfile, names))

@@ -10,6 +10,11 @@ PICTURE_SUFFIXES = frozenset(
     ".jpg .jpeg .jpe .jfif .png .webp .gif .bmp .tif .tiff .avif .heic .heif .hif .jp2 .jxl .ppm "
     ".pgm .pbm .pnm".split()
 )
+# Not `.raw`, which disk images and recordings have too.
+RAW_SUFFIXES = frozenset(
+    ".3fr .arw .cr2 .cr3 .crw .dcr .dng .erf .iiq .kdc .mef .mos .mrw .nef .nrw .orf .pef .raf "
+    ".rw2 .rwl .sr2 .srf .srw .x3f".split()
+)
 _LITTER = frozenset((
     "thumbs.db", "desktop.ini", "ehthumbs.db", "__macosx", "__pycache__",
     # The bins, snapshots and thumbnails of Windows, Linux, Synology and QNAP.
@@ -37,6 +42,10 @@ def is_mask(name: str) -> bool:
 
 def has_picture_suffix(name: str) -> bool:
     return os.path.splitext(name)[1].lower() in PICTURE_SUFFIXES
+
+
+def has_raw_suffix(name: str) -> bool:
+    return os.path.splitext(name)[1].lower() in RAW_SUFFIXES
 
 
 def walk(folder: Path, on_error: Callable[[OSError], None] | None = None) -> Iterator[Path]:

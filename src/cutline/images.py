@@ -22,6 +22,7 @@ from PIL.JpegImagePlugin import JpegImageFile
 from cutline.errors import ImageError, TooManyPixelsError, cause_of, shortened
 from cutline.files import check_size, read_rest
 from cutline.limits import MAX_FILE_BYTES, MAX_JPEG_PIXELS, MAX_NOTE_BYTES, MAX_SIDE
+from cutline.raw import developed, is_raw, preview_of
 
 if TYPE_CHECKING:
     from PIL.ImageCms import ImageCmsTransform
@@ -53,6 +54,7 @@ _PROFILE_MODES = {"CMYK": "CMYK", "1": "L", "L": "L", "LA": "L", "I": "L", "F": 
 _DRAFT_MARGIN = 1.5
 _CHECKED_SIDE = 1024
 _ROUNDING = 2
+_SMALLEST_PREVIEW = 256  # Its longer side. Some RAW files hold only a thumbnail of 160 pixels.
 _LARGEST_HELD = 32 * 2**20
 
 
@@ -231,6 +233,8 @@ def _formats() -> tuple[str, ...]:
 
 
 def _decode(file: BinaryIO, size: int, most_pixels: int | None) -> _Decoded:
+    if is_raw(file):
+        return _decode_raw(file, size, most_pixels)
     head = file.read(256)
     file.seek(0)
     if most_pixels and (head.startswith(_JXL_SIGNATURES) or head[4:7] == b"JXL"):
@@ -249,7 +253,24 @@ def _decode(file: BinaryIO, size: int, most_pixels: int | None) -> _Decoded:
     return _decode_at(io.BytesIO(content + _JPEG_END), size, most_pixels)
 
 
-def _decode_at(file: BinaryIO, size: int, most_pixels: int | None) -> _Decoded:
+def _decode_raw(file: BinaryIO, size: int, most_pixels: int | None) -> _Decoded:
+    """From its preview, which is far quicker than developing it, and looks as the camera meant."""
+    picture, turn, sensor_pixels = preview_of(file)
+    decoded = _plain(picture) if isinstance(picture, Image.Image) else None
+    if isinstance(picture, bytes):
+        with suppress(OSError):  # The sensor's values may be whole all the same.
+            enough = max(size, _SMALLEST_PREVIEW)
+            decoded = _decode_at(io.BytesIO(picture), enough, most_pixels, as_it_lies=True)
+    if decoded and max(decoded.image.size) >= _SMALLEST_PREVIEW:
+        return decoded if turn is None else decoded._replace(image=decoded.image.transpose(turn))
+    if 0 < (limit := min(filter(None, (most_pixels, _pillows_limit())), default=0)) < sensor_pixels:
+        raise TooManyPixelsError(_over(limit))
+    return _plain(developed(file))
+
+
+def _decode_at(
+    file: BinaryIO, size: int, most_pixels: int | None, as_it_lies: bool = False
+) -> _Decoded:
     with open_picture(file) as image:
         own = _pillows_limit() and max(_pillows_limit(), MAX_JPEG_PIXELS)
         if 0 < (limit := min(filter(None, (most_pixels, own)), default=0)) < math.prod(image.size):
@@ -258,6 +279,9 @@ def _decode_at(file: BinaryIO, size: int, most_pixels: int | None) -> _Decoded:
             raise TooManyPixelsError(f"a side is longer than the limit of {MAX_SIDE:,} pixels")
         enough = round(size * _DRAFT_MARGIN)
         image.draft(None, (enough, enough))
+        if as_it_lies:
+            with suppress(*_DAMAGED_METADATA):
+                image.getexif()[_ORIENTATION] = 1
         return _plain(image)
 
 

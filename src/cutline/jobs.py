@@ -7,7 +7,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -18,18 +18,27 @@ import regex
 from cutline.collection import Collection, Shard
 from cutline.corpus.examples import Corpus, ImageId
 from cutline.corpus.names import Matcher, coco_id
-from cutline.errors import CutlineError, DataError, explained, printable, some_of
+from cutline.errors import (
+    CutlineError,
+    DataError,
+    ImageError,
+    explained,
+    missing_extra,
+    printable,
+    some_of,
+)
 from cutline.events import Listener, Notice, Progress
 from cutline.files import cache_folder
 from cutline.inference.captioner import Captioner
 from cutline.inference.engine import Caption, Source
 from cutline.options import ReadOptions, SearchOptions
 from cutline.text.words import as_sentence
+from cutline.writers.exiftool import XmpInPictures, find_exiftool
 from cutline.writers.journal import Journal, journal_at
 from cutline.writers.output import check_output, is_stream, relative_to, rows_in, write_output
 from cutline.writers.reruns import rerun
 from cutline.writers.reviewed import ReviewedOutput, keeps_its_sidecar
-from cutline.writers.rows import ROW_FORMATS, Row, csv_lines, marked_lines, tsv_lines
+from cutline.writers.rows import ROW_FORMATS, Row, csv_lines, keyword_line, marked_lines, tsv_lines
 from cutline.writers.sidecars import Existing, Sidecars, TextSidecars, replace_sidecar
 from cutline.writers.verdicts import Verdicts
 from cutline.writers.xmp import Naming, XmpSidecars
@@ -66,6 +75,9 @@ class Request:
     withheld: Literal["omit", "empty"] = "omit"
     marks_unsure: bool = False
     """For a person at a terminal, in the text format."""
+    keywords: int = 0
+    append_keywords: bool = False
+    embed: bool = False
     existing: Existing
     refresh: bool
     xmp_name: Naming
@@ -84,6 +96,10 @@ class Tally:
     listed: int = 0
     """By a dry run."""
     captioned: int = 0
+    keywords_only: int = 0
+    """Given keywords, while the caption that they have stays."""
+    twins: int = 0
+    """RAW files whose JPEG's row or sidecar stands for them too."""
     continued: int = 0
     """Captioned by an earlier run of this job."""
     prefixed: int = 0
@@ -104,7 +120,7 @@ class Tally:
 
     @property
     def done(self) -> int:
-        not_done = ("out_of_reach", "masks", "other_files", "failed")
+        not_done = ("out_of_reach", "twins", "masks", "other_files", "failed")
         return sum(count for name, count in vars(self).items() if name not in not_done)
 
 
@@ -116,13 +132,20 @@ class Job:
         listener: Listener,
         on_error: Callable[[CutlineError], None],
     ) -> None:
-        self._request, self._captioner = request, captioner
+        self._request, self._captioner = request, captioner._with_keywords(request.keywords)
+        if request.embed:
+            find_exiftool()
         self._listener, self._on_error = listener, on_error
         self._seen = self._total = 0
         self._ids: dict[str, ImageId] = {}
         self._references: Corpus | None = None
         self._withheld: list[str] = []
         self._pictures: list[str] = []
+        self._keeping_text: set[str] = set()
+        """Pictures that go to the model for their keywords alone."""
+        self._prefixed: set[str] = set()
+        self._jpeg_of: dict[str, str] = {}
+        self._twins: dict[Path, list[Path]] = {}
         self._verdicts = Verdicts()
         self._reviewed: ReviewedOutput | None = None
         self._sources_failed = False
@@ -137,7 +160,7 @@ class Job:
         request = self._request
         self._check_output()
         collection = Collection(sources, request.shard, self._fail_to_reach)
-        pictures: Iterable[str] = collection
+        pictures: Iterable[str] = self._with_twins(collection)
         if request.result_format == "coco":
             from cutline.corpus.reader import read_corpus
 
@@ -153,11 +176,26 @@ class Job:
             self._total = len(pictures)
         if is_piped or pictures or (collection.pictures and not self.tally.failed):
             yield from self._deliver(pictures)
-        self.tally.masks, self.tally.other_files = collection.masks, collection.other_files
-        others = collection.masks + collection.other_files
+        self.tally.masks = collection.masks
+        self.tally.other_files = collection.other_files + collection.raw_files
+        others = self.tally.masks + self.tally.other_files
+        if collection.raw_files:
+            self._listener(Notice(str(missing_extra("raw", "Captioning RAW files"))))
         if not collection.pictures and not self.tally.failed:
             passed = f" among {others:,} other files" if others else ""
             raise CutlineError(f"{', '.join(request.paths)}: found no pictures{passed}")
+
+    def _with_twins(self, collection: Collection) -> Iterator[str]:
+        """A photo has one row and one text sidecar, but photo managers keep XMP for each file."""
+        yield from collection
+        if self._request.result_format != "xmp":
+            self.tally.twins = len(collection.twins)
+            return
+        self._jpeg_of = collection.twins
+        for raw, jpeg in collection.twins.items():
+            self._twins[Path(raw)] = [Path(jpeg)]
+            self._twins.setdefault(Path(jpeg), []).append(Path(raw))
+        yield from collection.twins
 
     def _deliver(self, pictures: Iterable[str]) -> Iterator[str]:
         request = self._request
@@ -177,34 +215,73 @@ class Job:
         for path in (
             self._wanting(self._after_prefixing(pictures), sidecars) if sidecars else pictures
         ):
-            target = f"\t{printable(str(sidecars.path_for(Path(path))))}" if sidecars else ""
-            yield f"{printable(path)}{target}\n"
+            files: list[Path] = []
+            if sidecars:
+                for_caption, for_keywords = sidecars.targets(Path(path))
+                if path not in self._keeping_text:
+                    files.append(for_caption)
+                if for_keywords not in files and self._wants_keywords(Path(path), sidecars):
+                    files.append(for_keywords)
+            yield "\t".join(printable(str(it)) for it in (path, *files)) + "\n"
             self.tally.listed += 1
 
+    def _captions(self, pictures: Iterable[str]) -> Iterator[Caption | ImageError]:
+        """A RAW file with a twin gets its JPEG's caption, which is made once."""
+        asked: set[str] = set()
+        said: dict[str | None, Caption] = {}
+        repeated: list[str] = []
+        may_have_twins = self._request.result_format == "xmp"
+
+        def sources() -> Iterator[Source]:
+            for path in pictures:
+                if (seen := self._jpeg_of.get(path, path)) != path and seen in asked:
+                    repeated.append(path)
+                    continue
+                if may_have_twins:
+                    asked.add(path)
+                yield Source(seen, path, seen)
+
+        for result in self._captioner._results(sources()):
+            if may_have_twins and isinstance(result, Caption):
+                said[result.file_name] = result
+            yield result
+        for path in repeated:
+            if caption := said.get(self._jpeg_of[path]):
+                yield replace(caption, file_name=path)
+            else:  # Its JPEG is damaged.
+                yield from self._captioner._results([Source(path, path)])
+
     def _rows(self, pictures: Iterable[str]) -> Iterator[Row]:
-        for caption in self._captioner._results(Source(path, path) for path in pictures):
+        for caption in self._captions(pictures):
             if not isinstance(caption, Caption):
                 self._fail(caption)
                 self._advance()
                 continue
             self._advance()
             name = str(caption.file_name)
+            keywords = caption.keywords if self._request.keywords else None
+            if name in self._keeping_text:
+                self.tally.keywords_only += 1
+                yield Row(name, "", keywords=keywords)
+                continue
             confidence = None if caption.confidence is None else round(caption.confidence, 3)
             if confidence is not None and confidence < (self._request.min_confidence or 0):
                 self.tally.unsure += 1
                 self._withheld.append(name)
                 cause = f"its confidence is {confidence:.3f}"
                 self._listener(Notice(f"{name}: left uncaptioned: {cause}"))
-                if self._request.withheld == "empty":
-                    yield Row(name, "", confidence=confidence)
+                if self._request.withheld == "empty" or keywords:
+                    yield Row(name, "", confidence=confidence, keywords=keywords)
                 continue
             self.tally.captioned += 1
-            others = tuple((self._text(it), it.score) for it in caption.alternatives)
-            text = self._text(caption)
-            yield Row(name, text, caption.score, confidence=confidence, alternatives=others)
+            others = tuple((self._text(it.text, keywords), it.score) for it in caption.alternatives)
+            text = self._text(caption.text, keywords)
+            yield Row(name, text, caption.score, None, confidence, others, keywords)
 
-    def _text(self, caption: Caption) -> str:
-        text, prefix, suffix = caption.text, self._request.prefix, self._request.suffix
+    def _text(self, text: str, keywords: Iterable[str] | None) -> str:
+        prefix, suffix = self._request.prefix, self._request.suffix
+        if keywords and self._request.append_keywords:
+            text, suffix = text.removesuffix("."), f", {keyword_line(keywords)}{suffix}"
         if not self._request.sentences:
             return prefix + text + suffix
         if regex.match(r"\p{Terminal_Punctuation}", suffix):  # It takes the full stop's place.
@@ -219,6 +296,7 @@ class Job:
             "min_confidence": request.min_confidence,
             "suffix": request.suffix,
             "empty_rows": request.withheld == "empty",
+            "append_keywords": request.append_keywords,
         }
         asked = {name: value for name, value in options.items() if value}
         return {**self._captioner._engine.identity(), "prefix": request.prefix, **asked}
@@ -328,7 +406,9 @@ class Job:
             )
 
     def _rendered(self, rows: Iterable[Row]) -> Iterator[str]:
-        output = self._request.output
+        output, with_keywords = self._request.output, bool(self._request.keywords)
+        # Rows that earlier runs left must have this one's columns.
+        rows = (it._replace(keywords=(it.keywords or ()) if with_keywords else None) for it in rows)
         if self._ids:
             rows = (row._replace(image_id=self._ids[row.file_name]) for row in rows)
         elif output is not None and output.stem == "metadata":  # `datasets` looks from its folder.
@@ -340,20 +420,22 @@ class Job:
         if self._request.result_format == "text" and output and output.suffix.lower() == ".tsv":
             return tsv_lines(rows)
         if self._request.result_format == "csv":
-            return csv_lines(rows, with_confidence=self._request.min_confidence is not None)
+            return csv_lines(rows, self._request.min_confidence is not None, with_keywords)
         return ROW_FORMATS[self._request.result_format].render(rows)
 
     def _sidecars(self) -> Sidecars:
         request = self._request
         if request.result_format == "sidecar":
             return TextSidecars(request.existing, request.extension)
-        mark = self._captioner._engine.mark()
-        return XmpSidecars(mark, request.xmp_name, request.refresh, request.existing == "overwrite")
+        mark, overwrite = self._captioner._engine.mark(), request.existing == "overwrite"
+        kind = XmpInPictures if request.embed else XmpSidecars
+        return kind(mark, request.xmp_name, request.refresh, overwrite, self._twins)
 
     def _write_sidecars(self, pictures: Iterable[str]) -> None:
         request, sidecars = self._request, self._sidecars()
         job = _SIDECAR_JOB.format_map(vars(request))
         job += "" if request.extension == ".txt" else request.extension  # Other files, other job.
+        job += " --embed" if request.embed else ""
         command = json.dumps([os.getcwd(), job]).encode()
         name = f"{hashlib.sha256(command).hexdigest()[:24]}.jsonl"
         with (
@@ -366,19 +448,30 @@ class Job:
                 self._write_sidecar(row, sidecars, journal)
 
     def _write_sidecar(self, row: Row, sidecars: Sidecars, journal: Journal) -> None:
-        picture = Path(row.file_name)
+        picture, keeps_text = Path(row.file_name), row.file_name in self._keeping_text
+        has_text = not keeps_text and (row.text or self._request.withheld == "empty")
         try:
             # A person may have written or reviewed one in the meantime.
-            target = sidecars.path_for(picture)
-            if not keeps_its_sidecar(picture, target, self._verdicts) and sidecars.wants(picture):
-                if (content := sidecars.with_caption(picture, row.text)) is not None:
-                    replace_sidecar(target, content, journal.name)
+            may_write = has_text and not self._is_reviewed(picture, sidecars)
+            text = row.text if may_write and sidecars.wants(picture) else None
+            keywords = row.keywords if self._wants_keywords(picture, sidecars) else None
+            if text is not None or keywords is not None:
+                sidecars.write(picture, text, keywords, journal.name)
         except (OSError, DataError) as error:
+            self.tally.keywords_only -= keeps_text
             self.tally.captioned -= bool(row.text)
-            self.tally.unsure -= not row.text
+            self.tally.unsure -= not row.text and not keeps_text
             self._fail(_as_ours(error, picture))
         else:
+            if self._request.embed:
+                journal.begin(row.file_name)  # Our own change is no reason to caption it again.
             journal.note(row)
+
+    def _is_reviewed(self, picture: Path, sidecars: Sidecars) -> bool:
+        return keeps_its_sidecar(picture, sidecars.path_for(picture), self._verdicts)
+
+    def _wants_keywords(self, picture: Path, sidecars: Sidecars) -> bool:
+        return bool(self._request.keywords) and sidecars.wants_keywords(picture)
 
     def _after_prefixing(
         self, pictures: Iterable[str], journal: Journal | None = None
@@ -402,6 +495,10 @@ class Job:
                     yield path
                     continue
                 self.tally.prefixed += 1
+                if request.keywords:
+                    self._prefixed.add(path)
+                    yield path
+                    continue
             self._advance()
 
     def _wanting(self, pictures: Iterable[str], sidecars: Sidecars) -> Iterator[str]:
@@ -409,10 +506,13 @@ class Job:
         taken: dict[str, str] = {}
         for path in pictures:
             try:
-                target = sidecars.path_for(Path(path))
+                target, _ = sidecars.targets(picture := Path(path))
                 first = taken.get(os.path.abspath(target))
-                is_reviewed = keeps_its_sidecar(Path(path), target, self._verdicts)
-                wanted = first is None and not is_reviewed and sidecars.wants(Path(path))
+                is_reviewed = self._is_reviewed(picture, sidecars)
+                wanted = first is None and not is_reviewed and sidecars.wants(picture)
+                if first is None and not wanted and self._wants_keywords(picture, sidecars):
+                    self._keeping_text.add(path)
+                    wanted = True
             except (OSError, DataError) as error:
                 self._fail(_as_ours(error, Path(path)))
             else:
@@ -423,7 +523,9 @@ class Job:
                 if is_reviewed:
                     self.tally.reviewed += 1
                 elif first is None:
-                    self.tally.kept += 1
+                    self.tally.kept += path not in self._prefixed
+                elif first == self._jpeg_of.get(path):
+                    self.tally.twins += 1
                 else:
                     self.tally.sharing += 1
                     cause = f"it shares {target.name} with {first}; {sidecars.IF_SHARED}"
@@ -437,7 +539,8 @@ class Job:
             if (folder := os.path.dirname(path) or ".") not in is_writable:
                 is_writable[folder] = os.access(folder, os.W_OK)
                 if not is_writable[folder]:
-                    self._fail(DataError(f"{folder}: can't write sidecars there; try --output"))
+                    what = "pictures" if self._request.embed else "sidecars"
+                    self._fail(DataError(f"{folder}: can't write {what} there; try --output"))
             if is_writable[folder]:
                 yield path
             else:

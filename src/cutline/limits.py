@@ -1,6 +1,7 @@
 """How much cutline takes. docs/limits.md states these; the commands' help needs some too."""
 
 MAX_BEAM = 64
+MAX_KEYWORDS = 100
 LOW_CONFIDENCE = 0.1
 """A caption under this is a guess."""
 

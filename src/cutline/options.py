@@ -165,6 +165,8 @@ class ServerSettings:
     max_megabytes: float
     """Of a request's body."""
     max_megapixels: float
+    keywords: int = 0
+    """For a request that doesn't say how many."""
 
     def __post_init__(self) -> None:
         if not all("!" <= sign <= "~" for sign in self.token):

@@ -41,7 +41,7 @@ def test_litter_is_ignored_and_other_files_are_counted(caption, photos):
         Path("photos", name).write_text("litter")
     for name, content in {
         "a.mp4": b"\0\0\0 ftypisom",
-        "a.NEF": b"MM\0*",
+        "a.raw": b"MM\0*",
         "a.xmp": b"<x/>",
         "notes": b"BM",
     }.items():

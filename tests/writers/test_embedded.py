@@ -1,18 +1,12 @@
 """What a picture says of itself still shows, in other programs, once it has an XMP sidecar."""
 
-import json
-import shutil
-import sqlite3
 import struct
 import subprocess
-from contextlib import closing
 from pathlib import Path
 
 import pytest
+from photo_programs import in_darktable, needs_darktable, needs_exiftool, read_with_exiftool
 from PIL import ExifTags, Image, PngImagePlugin
-
-needs_exiftool = pytest.mark.skipif(not shutil.which("exiftool"), reason="needs ExifTool")
-needs_darktable = pytest.mark.skipif(not shutil.which("darktable-cli"), reason="needs darktable")
 
 Tag = ExifTags.Base
 XMP = "XMP:Rating=4 XMP:Label=Green XMP:Title=Pier XMP:Creator=Zoë XMP:Rights=©Zoë XMP:Subject=sea"
@@ -61,35 +55,6 @@ def tag_with_exiftool(tags_by_name):
     ]
     words = [word for command in commands for word in command][:-1]
     subprocess.run(["exiftool", *words, "-common_args", "-q", "-overwrite_original"], check=True)
-
-
-def read_with_exiftool(*paths):
-    said = subprocess.check_output(["exiftool", "-json", "-n", "-validate", "-all", *paths])
-    return json.loads(said)
-
-
-def in_darktable(folder):
-    """What its library holds of each picture, after it has imported a copy of them."""
-    shutil.copytree("own", folder / "in")
-    subprocess.run(
-        ["darktable-cli", folder / "in", folder / "out/$(FILE_NAME)-$(SEQUENCE).jpg",
-         "--width", "8", "--core", "--configdir", folder, "--cachedir", folder, "--library",
-         folder / "library.db", "--disable-opencl", "--conf", "write_sidecar_files=on import"],
-        check=True, capture_output=True,
-    )  # fmt: skip
-    questions = {
-        "labels": "select color from color_labels where imgid = ?",
-        "texts": "select key, value from meta_data where id = ?",
-        "keywords": "select name from tagged_images join data.tags on tagid = tags.id "
-        "where imgid = ? and name not like 'darktable|%'",
-    }
-    with closing(sqlite3.connect(folder / "library.db")) as library:
-        library.execute("attach ? as data", [str(folder / "data.db")])
-        return {
-            name: {"stars": flags & 15}
-            | {key: set(library.execute(it, [number])) for key, it in questions.items()}
-            for number, name, flags in library.execute("select id, filename, flags from images")
-        }
 
 
 @needs_exiftool

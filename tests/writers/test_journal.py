@@ -60,6 +60,26 @@ def test_an_outputs_journal_of_format_1_continues(caption):
     )
 
 
+def test_an_outputs_journal_of_format_2_continues(caption):
+    header, *rows = OF_AN_OUTPUT.replace("HERE", os.getcwd()).splitlines()
+    fields = ("file_name", "stamp", "text", "score", "alternatives", "confidence")
+    rows = [json.dumps(dict(zip(fields, json.loads(it), strict=True))) for it in rows]
+    lines = [header.replace('"format": 1', '"format": 2'), *rows, ""]
+    Path("out.jsonl.partial").write_text("\n".join(lines))
+    ran = caption("--output", "out.jsonl", "--n-best", 2)
+    assert ran.err == "1 captioned; 2 done by an earlier run\n"
+
+
+def test_a_receipt_of_format_1_still_keeps_the_rows_of_pictures_out_of_reach(caption):
+    caption("--output", "out.jsonl")
+    written, (receipt,) = Path("out.jsonl").read_text(), Path("cache/outputs").iterdir()
+    assert '"format": 2' in receipt.read_text()
+    receipt.write_text(receipt.read_text().replace('"format": 2', '"format": 1'))
+    Path("photos/000.png").write_bytes(b"")
+    assert "1 kept from an earlier run" in caption("--output", "out.jsonl").err
+    assert Path("out.jsonl").read_text() == written
+
+
 def test_a_sidecar_jobs_journal_of_format_1_is_found_and_continues(caption):
     name = hashlib.sha256(json.dumps([os.getcwd(), SIDECAR_JOB]).encode()).hexdigest()[:24]
     os.makedirs("cache/jobs")
@@ -69,7 +89,7 @@ def test_a_sidecar_jobs_journal_of_format_1_is_found_and_continues(caption):
 
 
 @pytest.mark.parametrize(
-    "row", [Row("a.png", "a dog"), Row("a.png", "", 0.0, 0, 0.0, [["a cat", None]])]
+    "row", [Row("a.png", "a dog"), Row("a.png", "", 0.0, 0, 0.0, [["a cat", None]], ["cat"])]
 )
 def test_every_field_of_a_row_comes_back(tmp_path, row):
     with pytest.raises(KeyboardInterrupt), journal_at(tmp_path / "j", {}, "out") as journal:  # noqa: PT012

@@ -26,6 +26,10 @@ def caption(
     ],
     *,
     model: flags.Models = None,
+    keywords: flags.Keywords = 0,
+    append_keywords: Annotated[
+        bool, Option("--append-keywords", help="Also put the keywords after the caption.")
+    ] = False,
     beam: flags.Beam = None,
     precision: flags.PrecisionFlag = "auto",
     fast: flags.Fast = False,
@@ -67,7 +71,13 @@ def caption(
         str | None, Option(metavar=".EXT", help="Of text sidecars. Default: .txt.")
     ] = None,
     refresh: Annotated[
-        bool, Option("--refresh", help="XMP: replace the text that cutline wrote, and no other.")
+        bool,
+        Option(
+            "--refresh", help="XMP: replace the text and keywords that cutline wrote, and no other."
+        ),
+    ] = False,
+    embed: Annotated[
+        bool, Option("--embed", help="XMP: write into the pictures themselves. Needs ExifTool.")
     ] = False,
     xmp_name: Annotated[
         Literal["auto", "a.xmp", "a.jpg.xmp"],
@@ -91,7 +101,7 @@ def caption(
     from cutline.inference.captioner import open_captioner
     from cutline.jobs import Job, Request
     from cutline.writers.rows import format_named_by
-    from cutline.writers.sidecars import sidecar_extension
+    from cutline.writers.sidecars import KEYWORDS_EXTENSION, sidecar_extension
 
     chosen = result_format or (format_named_by(output, "text") if output else "text")
     for flag, given, formats in (
@@ -100,6 +110,8 @@ def caption(
         ("--extension", extension is not None, ("sidecar",)),
         ("--withheld empty", withheld == "empty", ("text", "jsonl", "csv", "coco", "sidecar")),
         ("--refresh", refresh, ("xmp",)),
+        ("--embed", embed, ("xmp",)),
+        ("--append-keywords", append_keywords, ("text", "jsonl", "csv", "sidecar")),
         ("--xmp-name", xmp_name != "auto", ("xmp",)),
         ("--n-best", search.n_best > 1, ("text", "jsonl", "csv")),
         ("--ids", ids, ("coco",)),
@@ -112,6 +124,11 @@ def caption(
             raise CutlineError(f"{flag} must be one line of text")
     if existing == "prefix" and not (prefix + suffix).strip():
         raise CutlineError("--existing prefix needs a --prefix or a --suffix")
+    if append_keywords and not keywords:
+        raise CutlineError("--append-keywords goes with --keywords N")
+    extension = sidecar_extension(".txt" if extension is None else extension)
+    if keywords and extension.lower() == KEYWORDS_EXTENSION:
+        raise CutlineError(f"--extension {extension}: the keywords go there; choose another")
     if min_confidence is not None and not 0 <= min_confidence <= 1:
         raise CutlineError(f"--min-confidence must be from 0 to 1, not {min_confidence}")
     is_alt_text = chosen in ("sidecar", "xmp")
@@ -123,7 +140,8 @@ def caption(
         paths=paths, models=model or ["default"], beam=beam, search=search, result_format=chosen,
         output=output, prefix=prefix, existing=existing, refresh=refresh, xmp_name=xmp_name,
         ids=ids, encoding=encoding, shard=Shard.parse(shard), dry_run=dry_run, suffix=suffix,
-        withheld=withheld, extension=sidecar_extension(".txt" if extension is None else extension),
+        withheld=withheld, extension=extension, embed=embed,
+        keywords=keywords, append_keywords=append_keywords,
         marks_unsure=chosen == "text" and output is None and sys.stdout.isatty(),
     )  # fmt: skip
     speed = Speed(precision, fast, device)

@@ -334,6 +334,7 @@ def study(
 def serve(
     *,
     model: flags.Models = None,
+    keywords: flags.Keywords = 0,
     host: Annotated[
         str, Option(metavar="ADDRESS", help="Beyond loopback, CUTLINE_TOKEN must be set.")
     ] = "127.0.0.1",
@@ -356,7 +357,7 @@ def serve(
 
     settings = ServerSettings(
         host=host, port=port, token=os.environ.get(TOKEN_VARIABLE, "").strip(), queue=queue,
-        max_megabytes=max_megabytes, max_megapixels=max_megapixels,
+        max_megabytes=max_megabytes, max_megapixels=max_megapixels, keywords=keywords,
     )  # fmt: skip
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # Clients get these.
     speed = Speed(precision, fast, device)

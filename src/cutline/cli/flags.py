@@ -16,11 +16,14 @@ Models = Annotated[
     Option(
         "--model",
         metavar="DIR",
-        help="A folder, a hub name, vlm:NAME or api:NAME. Several: an ensemble.",
+        help="default, small, a folder, a hub name, vlm:NAME or api:NAME. Several: an ensemble.",
     ),
 ]
 Beam = Annotated[
     int | None, Option("--beam", metavar="N", help="Beam width; 1 is greedy. Default: the model's.")
+]
+Keywords = Annotated[
+    int, Option("--keywords", metavar="N", help="Also give up to N keywords for each picture.")
 ]
 PrecisionFlag = Annotated[
     Precision, Option("--precision", help="The encoder's. auto is the fastest on this machine.")

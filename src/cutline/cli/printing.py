@@ -44,6 +44,8 @@ def show_tally(tally: "Tally", request: "Request") -> None:
     counts = {
         "would be captioned": tally.listed,
         "captioned": tally.captioned,
+        "given only keywords, having text already": tally.keywords_only,
+        "RAW files share their JPEG's caption": tally.twins,
         f"{'would be ' if request.dry_run else ''}given the {added}": tally.prefixed,
         "done by an earlier run": tally.continued,
         "kept from an earlier run, being out of reach": tally.out_of_reach,
@@ -56,7 +58,7 @@ def show_tally(tally: "Tally", request: "Request") -> None:
         "failed": tally.failed,
     }
     is_news = tally.done and (tally.failed or not request.gives_rows_back)
-    if is_news or tally.masks or tally.other_files or tally.unsure:
+    if is_news or tally.masks or tally.other_files or tally.unsure or tally.twins:
         say("; ".join(f"{count:,} {what}" for what, count in counts.items() if count))
 
 

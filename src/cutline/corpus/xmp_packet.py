@@ -19,9 +19,10 @@ TIFF = "http://ns.adobe.com/tiff/1.0/"
 XMP = "http://ns.adobe.com/xap/1.0/"
 _XML, _XMLNS = "http://www.w3.org/XML/1998/namespace", "http://www.w3.org/2000/xmlns/"
 _OURS = "urn:cutline:xmp:1#"  # The 1 is this mark's format.
+_OUR_KEYWORDS = "urn:cutline:keywords:1#"  # A mark of their own, since they outlive a caption.
 _PREFIXES = {
     RDF: "rdf", DC: "dc", IPTC: "Iptc4xmpCore", LIGHTROOM: "lr", PHOTOSHOP: "photoshop",
-    TIFF: "tiff", XMP: "xmp", _OURS: "cutline",
+    TIFF: "tiff", XMP: "xmp", _OURS: "cutline", _OUR_KEYWORDS: "cutlineKeywords",
 }  # fmt: skip
 
 Property = tuple[str, str]
@@ -29,13 +30,29 @@ _DESCRIPTION, _ALT_TEXT = (DC, "description"), (IPTC, "AltTextAccessibility")
 _IMAGE_DESCRIPTION = (TIFF, "ImageDescription")
 _DESCRIPTIONS = (_DESCRIPTION, _ALT_TEXT, _IMAGE_DESCRIPTION)
 _MODEL, _TEXT = (_OURS, "Model"), (_OURS, "Text")
+KEYWORDS, KEYWORD_PATHS = (DC, "subject"), (LIGHTROOM, "hierarchicalSubject")
+_KEYWORD_MODEL, _ADDED, _REJECTED = (
+    (_OUR_KEYWORDS, "Model"),
+    (_OUR_KEYWORDS, "Added"),
+    (_OUR_KEYWORDS, "Rejected"),
+)
 _CONTAINERS = {
     **dict.fromkeys((*_DESCRIPTIONS, (DC, "title"), (DC, "rights")), "Alt"),
     (DC, "creator"): "Seq",
-    (DC, "subject"): "Bag",
-    (LIGHTROOM, "hierarchicalSubject"): "Bag",
+    **dict.fromkeys((KEYWORDS, KEYWORD_PATHS, _ADDED, _REJECTED), "Bag"),
     (PHOTOSHOP, "SupplementalCategories"): "Bag",
 }
+WRITTEN = (
+    *_DESCRIPTIONS,
+    _MODEL,
+    _TEXT,
+    KEYWORDS,
+    KEYWORD_PATHS,
+    _KEYWORD_MODEL,
+    _ADDED,
+    _REJECTED,
+)
+"""All that `describe` and `put_keywords` may change."""
 _LONGEST_ALT_TEXT = 250  # By IPTC's standard.
 
 _EMPTY = (
@@ -139,6 +156,40 @@ class XmpPacket:
                 self._put(self._new_block(), name, [value])
         self._remove((_MODEL, _TEXT))
 
+    def keep_description(self, text: str) -> None:
+        """A person's, from the picture, which a sidecar without one would hide."""
+        if not self.has_description():
+            self.add(_DESCRIPTION, [text])
+
+    def has_our_keywords(self) -> bool:
+        """Even if they came to none, or a person has deleted them all."""
+        return bool(self.values(_KEYWORD_MODEL))
+
+    def put_keywords(self, keywords: Iterable[str], model: str) -> None:
+        """Add them to a person's, in place of our earlier ones. What a person deleted stays out."""
+        held, paths = self.values(KEYWORDS), self.values(KEYWORD_PATHS)
+        filed = {level for path in paths if "|" in path for level in path.split("|")}
+        ours = set(self.values(_ADDED)) - filed  # One that was moved into a hierarchy is theirs.
+        rejected = [*self.values(_REJECTED), *(it for it in self.values(_ADDED) if it not in held)]
+        taken = {it.casefold() for it in ({*held, *paths} - ours) | filed | set(rejected)}
+        # A bar would start a level of a path.
+        cleaned = (" ".join(_NOT_IN_XML.sub(" ", it).replace("|", " ").split()) for it in keywords)
+        added = [it for it in dict.fromkeys(cleaned) if it and it.casefold() not in taken]
+        lists = {KEYWORDS: [it for it in held if it not in ours] + added}
+        if paths:  # Then darktable reads only these.
+            lists[KEYWORD_PATHS] = [it for it in paths if it not in ours] + added
+        lists |= {_KEYWORD_MODEL: [_NOT_IN_XML.sub(" ", model)], _ADDED: added, _REJECTED: rejected}
+        self._remove(lists)
+        block = self._new_block()
+        for name, values in lists.items():
+            if values:
+                self._put(block, name, values)
+
+    def toolkit(self) -> str:
+        """The library that wrote it."""
+        root = self._document.documentElement
+        return root.getAttributeNS("adobe:ns:meta/", "xmptk") if root else ""
+
     def add(self, name: Property, values: Iterable[str]) -> None:
         """A list gains those that it lacks. Any other property must have no value yet."""
         held = self.values(name)
@@ -188,7 +239,9 @@ class XmpPacket:
             if present := set(names) & set(_properties(block)):
                 for name in present:
                     _remove_from(block, name)
-                is_ours = _OURS in (it.value for it in block.attributes.values())
+                is_ours = any(
+                    it.value in (_OURS, _OUR_KEYWORDS) for it in block.attributes.values()
+                )
                 has_more = block.getAttributeNS(RDF, "about") or any(
                     not isinstance(node, minidom.Text) for node in block.childNodes
                 )
@@ -240,7 +293,7 @@ class XmpPacket:
                     item.setAttribute("xml:lang", "x-default")
 
     def _element(self, name: Property, text: str = "") -> minidom.Element:
-        element = self._document.createElementNS(name[0], f"{_PREFIXES[name[0]]}:{name[1]}")
+        element = self._document.createElementNS(name[0], prefixed(name))
         if text:
             element.appendChild(self._document.createTextNode(text))
         return element
@@ -251,6 +304,10 @@ class XmpPacket:
         parent.appendChild(self._document.createTextNode("\n" + " " * depth))
         parent.appendChild(child)
         parent.appendChild(self._document.createTextNode("\n" + " " * (depth - 1)))
+
+
+def prefixed(name: Property) -> str:
+    return f"{_PREFIXES[name[0]]}:{name[1]}"
 
 
 def _as_alt_text(text: str) -> str:

@@ -11,7 +11,10 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
+from typing import TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from cutline.arguments import checked
@@ -19,7 +22,16 @@ from cutline.errors import CutlineError, ImageError, require_training_extra
 from cutline.events import Listener, Notice, ignore
 from cutline.images import ImageInput, as_it_is_now, is_open_file, name_of
 from cutline.inference.compact import CompactEngine
-from cutline.inference.engine import Caption, Engine, Explains, KeepsReplies, Source
+from cutline.inference.engine import (
+    Caption,
+    Embeds,
+    Engine,
+    Explains,
+    GivesKeywords,
+    KeepsReplies,
+    Source,
+)
+from cutline.limits import MAX_KEYWORDS
 from cutline.machine import Workers
 from cutline.model.folder import (
     DEFAULT_MODEL,
@@ -33,6 +45,7 @@ from cutline.options import Asking, Device, Precision, SearchOptions, Speed, is_
 from cutline.search.word_details import Word
 
 _Locations = tuple[str | Path, ...]
+_Result = TypeVar("_Result")
 
 
 class Captioner:
@@ -77,11 +90,19 @@ class Captioner:
 
     @checked
     def caption(
-        self, image: ImageInput, *, beam: int | None = None, search: SearchOptions | None = None
+        self,
+        image: ImageInput,
+        *,
+        beam: int | None = None,
+        search: SearchOptions | None = None,
+        keywords: int = 0,
     ) -> Caption:
-        """Caption a path, a file or its bytes, a PIL image, or an RGB array with channels last."""
-        source = Source(as_it_is_now(image), name_of(image))
-        (result,) = self._settled(beam, search)._results([source])
+        """Caption a path, a file or its bytes, a PIL image, or an RGB array with channels last.
+
+        The caption also has up to `keywords` keywords. A model that has none refuses.
+        """
+        settled = self._settled(beam, search)._with_keywords(keywords)
+        (result,) = settled._results([Source(as_it_is_now(image), name_of(image))])
         if isinstance(result, ImageError):
             raise result
         return result
@@ -93,6 +114,7 @@ class Captioner:
         *,
         beam: int | None = None,
         search: SearchOptions | None = None,
+        keywords: int = 0,
         on_error: Callable[[ImageError], None] | None = None,
     ) -> Iterator[Caption]:
         """Caption pictures in order, lazily, a batch at a time.
@@ -101,13 +123,25 @@ class Captioner:
         `on_error`, the error goes there instead, and the picture is skipped. Each caption and each
         error has its picture's `index`.
         """
-        if isinstance(images, str | bytes | os.PathLike | Image.Image) or is_open_file(images):
-            raise CutlineError("caption_many takes several pictures; use caption for one")
-        sources = (
-            Source(as_it_is_now(image), name_of(image), name_of(image) or f"images[{index}]")
-            for index, image in enumerate(images)
-        )
-        return _captions_among(self._settled(beam, search)._results(sources), on_error)
+        sources = _sources_of(images, "caption")
+        results = self._settled(beam, search)._with_keywords(keywords)._results(sources)
+        return (replace(it, index=index) for index, it in _without_errors(results, on_error))
+
+    @checked
+    def embed(self, image: ImageInput) -> NDArray[np.float32]:
+        """The encoder's vector for a picture, of length 1: a dot product says how alike two are."""
+        (result,) = self._embeddings([Source(as_it_is_now(image), name_of(image))])
+        if isinstance(result, ImageError):
+            raise result
+        return result
+
+    @checked
+    def embed_many(
+        self, images: Iterable[ImageInput], *, on_error: Callable[[ImageError], None] | None = None
+    ) -> Iterator[NDArray[np.float32]]:
+        """Embed pictures in order, lazily. Errors are treated as in `caption_many`."""
+        results = self._embeddings(_sources_of(images, "embed"))
+        return (embedding for _, embedding in _without_errors(results, on_error))
 
     def __reduce__(self) -> tuple[Callable[..., "Captioner"], tuple[object, ...]]:
         """A pickle holds the model's location alone, so it is cheap to send to workers."""
@@ -125,6 +159,15 @@ class Captioner:
     def _settled(self, beam: int | None, search: SearchOptions | None) -> "Captioner":
         return self._over(self._engine.settled(beam, search))
 
+    def _with_keywords(self, count: int) -> "Captioner":
+        if not 0 <= count <= MAX_KEYWORDS:
+            raise CutlineError(f"keywords must be from 0 to {MAX_KEYWORDS}, not {count}")
+        if not count:
+            return self
+        if not isinstance(engine := self._engine, GivesKeywords):
+            raise CutlineError(f"{engine.about.name} has no keywords; the default model has")
+        return self._over(engine.with_keywords(int(count)))
+
     def _results(self, sources: Iterable[Source]) -> Iterator[Caption | ImageError]:
         """One for each source, in order."""
         if not (first := list(islice(waiting := iter(sources), 2))):
@@ -138,6 +181,26 @@ class Captioner:
             sources = chain(first, waiting)
             prepared = workers.map_batches(engine.prepare, sources, pace.prepared_together)
             yield from workers.map_batches(engine.caption, prepared, pace.captioned_together)
+
+    def _embeddings(self, sources: Iterable[Source]) -> Iterator[NDArray[np.float32] | ImageError]:
+        if not isinstance(engine := self._engine, Embeds):
+            raise CutlineError(f"{engine.about.name} gives no embeddings; cutline's own models do")
+        return (
+            it if isinstance(it, ImageError) else _of_unit_length(engine.embedding_of(it))
+            for it in self._prepared(sources)
+        )
+
+    def _prepared(self, sources: Iterable[Source]) -> Iterator[object]:
+        first = list(islice(waiting := iter(sources), 2))
+        if len(first) == 1:
+            self._engine.open(alone=True)
+            yield from self._engine.prepare(first, alone=True)
+        elif first:
+            pace, sources = self._engine.open(), chain(first, waiting)
+            with Workers(pace.workers) as workers:
+                yield from workers.map_batches(
+                    self._engine.prepare, sources, pace.prepared_together
+                )
 
     def _explained(self, source: Source, runners_up: int = 0) -> tuple[Caption, list[Word]]:
         engine = self._engine
@@ -216,12 +279,26 @@ def _for_one_job(engine: Engine) -> AbstractContextManager[Engine]:
     return engine.for_one_job() if isinstance(engine, KeepsReplies) else nullcontext(engine)
 
 
-def _captions_among(
-    results: Iterable[Caption | ImageError], on_error: Callable[[ImageError], None] | None
-) -> Iterator[Caption]:
+def _sources_of(images: Iterable[ImageInput], method: str) -> Iterator[Source]:
+    if isinstance(images, str | bytes | os.PathLike | Image.Image) or is_open_file(images):
+        raise CutlineError(f"{method}_many takes several pictures; use {method} for one")
+    return (
+        Source(as_it_is_now(image), name_of(image), name_of(image) or f"images[{index}]")
+        for index, image in enumerate(images)
+    )
+
+
+def _of_unit_length(vector: NDArray[np.float32]) -> NDArray[np.float32]:
+    return np.asarray(vector / (np.linalg.norm(vector) or 1), np.float32)
+
+
+def _without_errors(
+    results: Iterable[_Result | ImageError], on_error: Callable[[ImageError], None] | None
+) -> Iterator[tuple[int, _Result]]:
+    """Each with its picture's place."""
     for index, result in enumerate(results):
-        if isinstance(result, Caption):
-            yield replace(result, index=index)
+        if not isinstance(result, ImageError):
+            yield index, result
             continue
         result.index = index
         if on_error is None:
@@ -236,6 +313,7 @@ def caption(
     *,
     beam: int | None = None,
     search: SearchOptions | None = None,
+    keywords: int = 0,
     precision: Precision = "auto",
     fast: bool = False,
     device: Device = "auto",
@@ -244,7 +322,8 @@ def caption(
 ) -> Caption:
     """Caption one picture. The model stays open for the next call."""
     speed, asking = Speed(precision, fast, device), Asking(prompt, endpoint)
-    return _reopen(_locations_of(model), speed, asking).caption(image, beam=beam, search=search)
+    captioner = _reopen(_locations_of(model), speed, asking)
+    return captioner.caption(image, beam=beam, search=search, keywords=keywords)
 
 
 def _locations_of(model: Models) -> _Locations:

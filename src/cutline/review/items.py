@@ -22,8 +22,7 @@ from cutline.options import ReadOptions
 from cutline.review.caption_files import CaptionFile, CorrectionStore, RowStore, store_for
 from cutline.review.sidecars import TextStore, XmpStore
 from cutline.review.stores import Held, Reach, Store, keywords_in
-
-_TAGS = ".tags"
+from cutline.writers.sidecars import KEYWORDS_EXTENSION
 
 
 @dataclass(slots=True, eq=False)
@@ -294,8 +293,8 @@ class _Reader:
     def _tags_of(self, picture: str) -> tuple[str, ...]:
         folder, name = os.path.split(picture)
         if (tags := self._tags.get(folder)) is None:
-            names = (it for it in self._names_in(folder) if it.lower().endswith(_TAGS))
-            tags = self._tags[folder] = {it[: -len(_TAGS)]: it for it in names}
+            names = (it for it in self._names_in(folder) if it.lower().endswith(KEYWORDS_EXTENSION))
+            tags = self._tags[folder] = {it[: -len(KEYWORDS_EXTENSION)]: it for it in names}
         if not tags or not (found := tags.get(name) or tags.get(os.path.splitext(name)[0])):
             return ()
         if not self._reach.has(path := Path(folder, found)) or not path.is_file():

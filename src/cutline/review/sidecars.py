@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from cutline.corpus.xmp_packet import DC
+from cutline.corpus.xmp_packet import KEYWORDS
 from cutline.documents import Decoding
 from cutline.errors import DataError, explained
 from cutline.review.stores import Held, Reach, Text
@@ -13,8 +13,6 @@ from cutline.writers.embedded import Embedded
 from cutline.writers.sidecars import replace_sidecar, sidecar_content
 from cutline.writers.verdicts import REVIEW_FILE
 from cutline.writers.xmp import XmpSidecars, read_packet, with_correction
-
-_KEYWORDS = (DC, "subject")
 
 
 class _SidecarStore(ABC):
@@ -101,12 +99,12 @@ class XmpStore(_SidecarStore):
 
     def _read(self, picture: str, sidecar: Path) -> Held:
         packet = read_packet(sidecar)
-        caption, keywords = packet.caption(), packet.values(_KEYWORDS)
+        caption, keywords = packet.caption(), packet.values(KEYWORDS)
         if not caption and not packet.has_description():
             self._reach.check(picture)
             embedded = Embedded.of(Path(picture))
             caption = embedded.xmp.caption() or next(iter(embedded.persons_descriptions()), "")
-            keywords = keywords or embedded.xmp.values(_KEYWORDS)
+            keywords = keywords or embedded.xmp.values(KEYWORDS)
         return Held((caption,), tuple(keywords))
 
     def _with(self, picture: str, sidecar: Path, captions: Sequence[str]) -> bytes:

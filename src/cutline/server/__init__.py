@@ -28,6 +28,7 @@ def serve(
     from cutline.server.app import build_app
 
     captioner = open_captioner(model, speed, beam, search, listener, asking)
+    captioner._with_keywords(settings.keywords)  # It refuses before the model is opened.
     with bound(settings) as listening:
         run_server(build_app(captioner, settings), listening, listener)
 

@@ -19,6 +19,7 @@ from cutline._version import VERSION
 from cutline.errors import CutlineError, EndpointError
 from cutline.inference.captioner import Captioner
 from cutline.inference.engine import Source
+from cutline.limits import MAX_KEYWORDS
 from cutline.options import MOST_PICTURES_A_REQUEST, TOKEN_VARIABLE, ServerSettings
 from cutline.server import replies
 from cutline.server.batching import Batcher, Queue
@@ -40,17 +41,21 @@ def build_app(captioner: Captioner, settings: ServerSettings) -> FastAPI:
     most_bytes, most_pixels = int(settings.max_megabytes * 1e6), int(settings.max_megapixels * 1e6)
 
     async def captioned(
-        request: Request, with_words: bool = False, with_preview: bool = False
+        request: Request, with_words: bool = False, with_preview: bool = False, keywords: int = 0
     ) -> list[Captioned | Failed]:
         async def one(number: int, upload: Upload) -> Captioned | Failed:
             source = Source(upload.content, None, upload.name or f"picture {number}", most_pixels)
-            outcome = await batcher.caption(source, with_words, alone=queue.taken == 1)
-            reply = replies.reply_to(outcome, upload.name)
+            outcome = await batcher.caption(source, with_words, keywords, alone=queue.taken == 1)
+            reply = replies.reply_to(outcome, upload.name, bool(keywords))
             if with_preview and isinstance(reply, Captioned) and isinstance(upload.content, bytes):
                 reply.preview = await batcher.preview(upload.content)
             return reply
 
         check_allowed(request, settings)
+        try:
+            captioner._with_keywords(keywords)
+        except CutlineError as error:
+            raise HTTPException(422, str(error)) from None
         with queue.place() as hold:
             most_pictures = min(MOST_PICTURES_A_REQUEST, queue.places)
             uploads = await uploads_in(request, most_bytes, most_pictures)
@@ -71,9 +76,12 @@ def build_app(captioner: Captioner, settings: ServerSettings) -> FastAPI:
         response: Response,
         words: Annotated[bool, Query(description="Add where the model looked for each.")] = False,
         preview: Annotated[bool, Query(description="Add a small JPEG of each.")] = False,
+        keywords: Annotated[
+            int, Query(ge=0, le=MAX_KEYWORDS, description="Add up to so many keywords for each.")
+        ] = settings.keywords,
     ) -> Captions:
         """Caption one picture or several."""
-        results = await captioned(request, words, preview)
+        results = await captioned(request, words, preview, keywords)
         if len(failed := [it for it in results if isinstance(it, Failed)]) == len(results):
             raise _refusal_of(failed)
         response.status_code = 207 if failed else 200
@@ -99,7 +107,7 @@ def build_app(captioner: Captioner, settings: ServerSettings) -> FastAPI:
         check_allowed(request, settings)
         return {}
 
-    for name, content in served_page(captioner._engine.about).items():
+    for name, content in served_page(captioner._engine.about, settings.keywords).items():
         path = "/" + name.removesuffix("index.html")
         give = _giving(content, MEDIA_TYPES[name.split(".")[-1]])
         app.add_api_route(path, give, methods=["GET", "HEAD"], include_in_schema=False)

@@ -7,6 +7,7 @@ import asyncio
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from fastapi import HTTPException
 
@@ -23,6 +24,11 @@ _RETRY_SECONDS = 2
 _PREVIEW_SIDE = 720
 
 Outcome = tuple[Caption, list[Word] | None] | ImageError
+
+
+class _Ready(NamedTuple):
+    encoded: object
+    keywords: int
 
 
 class Queue:
@@ -52,31 +58,34 @@ class Queue:
 
 class Batcher:
     def __init__(self, captioner: Captioner) -> None:
-        self._engine = captioner._engine
-        self._pace = self._engine.open()
+        self._captioner = captioner
+        self._pace = captioner._engine.open()
         # Searches have threads of their own, so that they never wait behind the whole queue.
         self._encoders = ThreadPoolExecutor(self._pace.workers, "cutline-encoder")
         self._searchers = ThreadPoolExecutor(self._pace.workers, "cutline-search")
         self._encoding = 0
-        self._ready: list[object] = []
+        self._ready: list[_Ready] = []
         self._searched: asyncio.Future[list[Caption | ImageError]] | None = None
         self._due = asyncio.Event()
 
-    async def caption(self, source: Source, with_words: bool, alone: bool) -> Outcome:
+    async def caption(
+        self, source: Source, with_words: bool, keywords: int, alone: bool
+    ) -> Outcome:
         """A picture that is `alone` in the server gets all the cores."""
         run = asyncio.get_running_loop().run_in_executor
+        engine = self._captioner._with_keywords(keywords)._engine
         self._encoding += 1
         try:
-            (encoded,) = await run(self._encoders, self._engine.prepare, [source], alone)
+            (encoded,) = await run(self._encoders, engine.prepare, [source], alone)
         finally:
             self._encoding -= 1
             if not self._encoding:
                 self._due.set()
         if isinstance(encoded, ImageError):
             return encoded
-        if with_words and isinstance(self._engine, Explains):
-            return await run(self._searchers, self._engine.words_of, encoded)
-        result = await self._search_with_others(encoded)
+        if with_words and isinstance(engine, Explains):
+            return await run(self._searchers, engine.words_of, encoded)
+        result = await self._search_with_others(_Ready(encoded, keywords))
         return (result, None) if isinstance(result, Caption) else result
 
     async def preview(self, picture: bytes) -> str:
@@ -85,21 +94,31 @@ class Batcher:
             self._encoders, lambda: address_of(load_preview(picture, _PREVIEW_SIDE))
         )
 
-    async def _search_with_others(self, encoded: object) -> Caption | ImageError:
+    async def _search_with_others(self, picture: _Ready) -> Caption | ImageError:
         if self._searched is None or len(self._ready) == self._pace.captioned_together:
             self._ready, self._due = [], asyncio.Event()
             self._searched = asyncio.ensure_future(self._search(self._ready, self._due))
         place = len(self._ready)
-        self._ready.append(encoded)
+        self._ready.append(picture)
         if len(self._ready) == self._pace.captioned_together or not self._encoding:
             self._due.set()
         return (await asyncio.shield(self._searched))[place]
 
-    async def _search(self, batch: list[object], due: asyncio.Event) -> list[Caption | ImageError]:
+    async def _search(self, batch: list[_Ready], due: asyncio.Event) -> list[Caption | ImageError]:
         loop = asyncio.get_running_loop()
         timer = loop.call_later(_PATIENCE_SECONDS, due.set)
         await due.wait()
         timer.cancel()
         if batch is self._ready:
             self._searched = None
-        return await loop.run_in_executor(self._searchers, self._engine.caption, batch)
+        return await loop.run_in_executor(self._searchers, self._caption, batch)
+
+    def _caption(self, batch: list[_Ready]) -> list[Caption | ImageError]:
+        """Those that ask for as many keywords are searched together."""
+        found = {}
+        for count in {it.keywords for it in batch}:
+            engine = self._captioner._with_keywords(count)._engine
+            found[count] = iter(
+                engine.caption([it.encoded for it in batch if it.keywords == count])
+            )
+        return [next(found[it.keywords]) for it in batch]

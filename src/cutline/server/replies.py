@@ -38,6 +38,7 @@ class Captioned(BaseModel):
         None, description="From 0 to 1. Under 0.1, the caption is a guess."
     )
     alternatives: list[Alternative] | None = None
+    keywords: list[str] | None = Field(default=None, description="Best first, if asked for.")
     words: list[CaptionWord] | None = None
     preview: str | None = Field(default=None, description="A small upright JPEG, as a data URL.")
 
@@ -61,7 +62,7 @@ class Health(BaseModel):
     queue: int = Field(description="The most that there may be.")
 
 
-def reply_to(outcome: Outcome, name: str | None) -> Captioned | Failed:
+def reply_to(outcome: Outcome, name: str | None, with_keywords: bool = False) -> Captioned | Failed:
     if isinstance(outcome, ImageError):
         status = _STATUSES.get(type(outcome), 422)
         return Failed(file_name=name, error=str(outcome), status=status)
@@ -73,6 +74,7 @@ def reply_to(outcome: Outcome, name: str | None) -> Captioned | Failed:
         confidence=caption.confidence,
         alternatives=[Alternative(text=it.text, score=it.score) for it in caption.alternatives]
         or None,
+        keywords=list(caption.keywords) if with_keywords else None,
         words=None if words is None else [_word(it) for it in words if it.text.strip()],
     )
 
@@ -114,7 +116,7 @@ REFUSALS: dict[int | str, dict[str, Any]] = {
         403: "Without a token, only this machine's own name is answered to.",
         408: "The upload took too long.",
         413: "Too many bytes, pictures or pixels.",
-        422: "No picture could be read.",
+        422: "No picture could be read, or the model has no keywords to give.",
         502: "A large model gave no usable reply.",
         503: "The queue is full. Retry-After says how long to wait.",
     }.items()

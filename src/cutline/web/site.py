@@ -19,18 +19,21 @@ _HERE = Path(__file__).parent
 
 _VENDOR = Path(__file__).parent / "vendor"
 _SERVICE_WORKER = "offline.js"
+_KEYWORDS_SHOWN = 10
 
 
-def served_page(model: About) -> dict[str, bytes]:
+def served_page(model: About, keywords: int = 0) -> dict[str, bytes]:
     then = f"passes them on to {model.destination}" if model.destination else "keeps none of them"
-    return _page(model, "served", f"Pictures are sent to this server, which {then}.")
+    keywords = keywords or (_KEYWORDS_SHOWN if model.has_keywords else 0)
+    return _page(model, "served", f"Pictures are sent to this server, which {then}.", keywords)
 
 
 def site_page(model: About) -> dict[str, bytes]:
-    return _page(model, "site", "The model runs in your browser. Pictures never leave this device.")
+    privacy = "The model runs in your browser. Pictures never leave this device."
+    return _page(model, "site", privacy, _KEYWORDS_SHOWN)  # A model that has none gives none.
 
 
-def _page(model: About, backend: str, privacy: str) -> dict[str, bytes]:
+def _page(model: About, backend: str, privacy: str, keywords: int) -> dict[str, bytes]:
     paths = (path for folder in ("page", backend) for path in sorted((_HERE / folder).iterdir()))
     files = {path.name: path.read_bytes() for path in paths if path.suffix[1:] in MEDIA_TYPES}
     facts = {
@@ -38,6 +41,7 @@ def _page(model: About, backend: str, privacy: str) -> dict[str, bytes]:
         "privacy": privacy,
         "language": model.language,
         "seen": str(model.seen),
+        "keywords": str(keywords),
         "unsure": str(LOW_CONFIDENCE),
     }
     template = Template(files["index.html"].decode("utf-8"))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from PIL import Image, ImageFile
 from PIL.ExifTags import IFD
@@ -17,7 +17,8 @@ from cutline.corpus.xmp_packet import (
     DC,
     EXIF,
     IPTC,
-    LIGHTROOM,
+    KEYWORD_PATHS,
+    KEYWORDS,
     PHOTOSHOP,
     TIFF,
     XMP,
@@ -25,9 +26,9 @@ from cutline.corpus.xmp_packet import (
     XmpPacket,
 )
 from cutline.images import open_picture
+from cutline.raw import is_raw, tiff_tags
 
 _TITLE, _CREATOR, _RIGHTS = (DC, "title"), (DC, "creator"), (DC, "rights")
-_KEYWORDS, _KEYWORD_PATHS = (DC, "subject"), (LIGHTROOM, "hierarchicalSubject")
 _RATING = (XMP, "Rating")
 
 # The datasets of IPTC's second record, and their places in XMP.
@@ -53,8 +54,9 @@ _IPTC_IN_XMP = {
     _IPTC_WRITER: (PHOTOSHOP, "CaptionWriter"),
 }
 _IPTC_RESOURCE, _IPTC_TIFF_TAG, _CANON_OWNER = 0x0404, 33723, 9
+_RAW_HEADER_BYTES = 2**21
 
-# Edits that are in the pixels already. From a sidecar, they would be applied a second time.
+# Edits that are in the pixels already, unless the file is RAW. A sidecar would apply them again.
 _DARKTABLE = "http://darktable.sf.net/"
 _EDITS = (_DARKTABLE, "http://ns.adobe.com/camera-raw-settings/1.0/")
 # darktable reads no description from a packet that has its prefix but not its version.
@@ -79,11 +81,15 @@ class Embedded:
     png: Mapping[str, str] = field(default_factory=dict)
     owner: str = ""
     """Of a Canon camera."""
+    is_raw: bool = False
 
     @classmethod
     def of(cls, picture: Path) -> "Embedded":
         """Damage to one part hides no other. Pillow raises nearly every kind of error for it."""
         found = cls()
+        with suppress(OSError), picture.open("rb") as file:
+            if is_raw(file):
+                return cls._of_raw(file)
         # If the picture can't be opened, captioning it names the cause.
         with suppress(Exception), picture.open("rb") as file, open_picture(file) as image:
             with suppress(Exception):  # This also reads the text that follows a PNG's pixels.
@@ -99,6 +105,26 @@ class Embedded:
             found.exif = exif.get_ifd(IFD.Exif) | found.exif
             if found._tag(Tag.Make) == "Canon":
                 found.owner = _canon_owner(found.exif[Tag.MakerNote], image.info["exif"])
+        return found
+
+    @classmethod
+    def _of_raw(cls, file: BinaryIO) -> "Embedded":
+        """Pillow opens few of these as pictures, but most are TIFFs in their layout."""
+        found, start = cls(is_raw=True), file.read(_RAW_HEADER_BYTES)
+        with suppress(Exception):
+            tags = tiff_tags(file)
+            found.exif = dict(tags)
+            found.iptc = _datasets(
+                tags._info._tagdata.get(_IPTC_TIFF_TAG, b"") if tags._info else b""
+            )
+            found.exif = tags.get_ifd(IFD.Exif) | found.exif
+        # Where a format is unknown, XMP's own advice is to scan for the packet.
+        begins, ends = start.find(b"<x:xmpmeta"), start.find(closing := b"</x:xmpmeta>")
+        scanned = start[begins : ends + len(closing)] if 0 <= begins < ends else b""
+        try:
+            found.xmp = _parsed(_as_bytes(found.exif.get(Tag.XMLPacket)) or scanned)
+        except ValueError:
+            found.has_broken_xmp = True
         return found
 
     @property
@@ -127,15 +153,20 @@ class Embedded:
         for name, values in self._properties():
             if (values := [it for it in values if it.strip()]) and not sidecar.values(name):
                 sidecar.add(name, values)
-        # Keywords add up. darktable reads only the paths, if there are any.
+        self.copy_keywords_into(sidecar)
+
+    def copy_keywords_into(self, packet: XmpPacket) -> None:
+        """Programs read XMP's in place of these, and darktable only the paths, if there are any."""
+        if _IPTC_KEYWORDS not in self.iptc and not packet.values(KEYWORDS):
+            packet.add(KEYWORDS, self._windows_tag(Tag.XPKeywords).split(";"))
         keywords = self.iptc.get(_IPTC_KEYWORDS, [])
-        sidecar.add(_KEYWORDS, keywords)
-        if sidecar.values(_KEYWORD_PATHS):
-            sidecar.add(_KEYWORD_PATHS, keywords)
+        packet.add(KEYWORDS, keywords)
+        if packet.values(KEYWORD_PATHS):
+            packet.add(KEYWORD_PATHS, keywords)
 
     def _belongs_in_a_sidecar(self, name: Property) -> bool:
         if name[0] in _EDITS:
-            return name in _NOT_EDITS
+            return self.is_raw or name in _NOT_EDITS
         # A copy of an EXIF tag may be stale, and from a sidecar it would outrank the tag itself.
         if name[0] in (EXIF, TIFF) and Tag.__members__.get(name[1]) in self.exif:
             return False
@@ -154,8 +185,6 @@ class Embedded:
         yield _CREATOR, self._windows_tag(Tag.XPAuthor).split(";")
         # For want of a creator, darktable shows one of these.
         yield _CREATOR, self.iptc.get(_IPTC_WRITER) or self.iptc.get(_IPTC_CONTACT) or [self.owner]
-        if _IPTC_KEYWORDS not in self.iptc:
-            yield _KEYWORDS, self._windows_tag(Tag.XPKeywords).split(";")
         if isinstance(stars := self.exif.get(Tag.Rating), int):
             yield _RATING, [str(stars)]
         if isinstance(percent := self.exif.get(Tag.RatingPercent), int):

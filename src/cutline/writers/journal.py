@@ -2,7 +2,7 @@
 
 It is JSON lines: a header that says which job it is, then a row for each finished picture. A row
 counts only while its picture keeps its size and its time of change. It is an object with the fields
-of a `Row` and that `stamp`; in format 1 it was a list.
+of a `Row` and that `stamp`. Format 2 had no keywords, and in format 1 a row was a list.
 """
 
 import json
@@ -19,7 +19,7 @@ from cutline.files import locked, naming
 from cutline.limits import MAX_NOTE_BYTES
 from cutline.writers.rows import Row, without_unset
 
-JOURNAL_FORMAT = 2
+JOURNAL_FORMAT = 3
 _FIELDS_OF_FORMAT_1 = ("file_name", "stamp", "text", "score", "alternatives", "confidence")
 _KIND = "cutline-journal"
 NOT_A_ROW = (ValueError, TypeError, KeyError, OverflowError)
@@ -32,12 +32,12 @@ class Journal:
         self._rows: dict[str, tuple[str, Row]] = {}
         self.stays = False
         """Though the job ends, because the same command could still continue from it."""
-        header, older = (
-            _line({"kind": _KIND, "format": n, "job": job}) for n in (JOURNAL_FORMAT, 1)
+        header, *older = (
+            _line({"kind": _KIND, "format": n, "job": job}) for n in (JOURNAL_FORMAT, 2, 1)
         )
         file.seek(0)
         first, whole = file.readline(MAX_NOTE_BYTES), 0
-        if first in (header, older):
+        if first in (header, *older):
             whole = len(first) + self._read_rows()
         elif not header.startswith(first) and _KIND.encode() not in first:
             raise CutlineError(f"{path}: holds something else, and this job needs the name")
@@ -113,6 +113,9 @@ def parsed_row(line: bytes) -> tuple[str, Row]:
     texts = [(row.file_name, row.confidence), *row.captions()]
     if not all(isinstance(text, str) and math.isfinite(it or 0) for text, it in texts):
         raise ValueError("not a row")
+    keywords = fields.get("keywords", [])
+    if not isinstance(keywords, list) or not all(isinstance(it, str) for it in keywords):
+        raise ValueError("not keywords")
     return fields["stamp"], row
 
 

@@ -21,12 +21,13 @@ from cutline.files import (
     write_whole,
     written_aside,
 )
-from cutline.folders import has_picture_suffix
+from cutline.folders import has_picture_suffix, has_raw_suffix
 from cutline.images import looks_like_a_picture
 from cutline.writers.journal import NOT_A_ROW, parsed_row, row_line
 from cutline.writers.rows import Row
 
-_RECEIPT = {"kind": "cutline-receipt", "format": 1}
+_RECEIPT = {"kind": "cutline-receipt", "format": 2}
+_RECEIPT_WITHOUT_KEYWORDS = _RECEIPT | {"format": 1}
 
 
 def is_stream(path: Path) -> bool:
@@ -46,7 +47,11 @@ def check_output(
         return
     if path.is_dir():
         raise CutlineError(f"{path}: a folder, where a file's name is needed")
-    if has_picture_suffix(path.name) or looks_like_a_picture(str(path)):
+    if (
+        has_picture_suffix(path.name)
+        or has_raw_suffix(path.name)
+        or looks_like_a_picture(str(path))
+    ):
         raise CutlineError(f"{path}: a picture's name, and cutline never writes over a picture")
     check_not_an_input(path, inputs)
     folder = next(parent for parent in path.absolute().parents if parent.exists())
@@ -83,7 +88,9 @@ def rows_in(path: Path) -> list[Row] | None:
     with suppress(OSError, *NOT_A_ROW), _receipt(path).open("rb") as receipt:
         header = json.loads(receipt.readline())
         rows = [parsed_row(line)[1] for line in receipt]
-        if header == _RECEIPT | {"from": header["from"]}:
+        if header in (
+            it | {"from": header["from"]} for it in (_RECEIPT, _RECEIPT_WITHOUT_KEYWORDS)
+        ):
             then = _real(_real(path).parent / header["from"])
             if then == _real(Path()):
                 return rows

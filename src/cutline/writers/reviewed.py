@@ -54,7 +54,10 @@ class ReviewedOutput:
                 merged.pop(path, None)
             elif path not in merged or merged[path].text != verdict.captions[0]:
                 others = [(text, None) for text in verdict.captions[1:]]
-                merged[path] = Row(path, verdict.captions[0], alternatives=others)
+                keywords = merged[path].keywords if path in merged else None
+                merged[path] = Row(
+                    path, verdict.captions[0], alternatives=others, keywords=keywords
+                )
         return list(merged.values())
 
     def note_rewritten(self) -> None:

@@ -27,9 +27,22 @@ class Row(NamedTuple):
     confidence: float | None = None
     """Of the first caption."""
     alternatives: Sequence[tuple[str, float | None]] = ()
+    keywords: Sequence[str] | None = None
+    """None unless they were asked for."""
 
     def captions(self) -> list[tuple[str, float | None]]:
         return [(self.text, self.score), *self.alternatives]
+
+    def keyword_cells(self) -> list[str]:
+        return [] if self.keywords is None else [keyword_line(self.keywords)]
+
+    def keyword_field(self) -> dict[str, object]:
+        return {} if self.keywords is None else {"keywords": list(self.keywords)}
+
+
+def keyword_line(keywords: Iterable[str]) -> str:
+    """A comma or a line break within a keyword would be read back as the end of it."""
+    return ", ".join(" ".join(it.replace(",", " ").split()) for it in keywords)
 
 
 def without_unset(**fields: object) -> dict[str, object]:
@@ -54,14 +67,16 @@ def json_text(value: object) -> str:
 def _text(rows: Iterable[Row]) -> Iterator[str]:
     for row in rows:
         for text, _ in row.captions():
-            yield f"{printable(row.file_name)}\t{printable(text)}\n"
+            yield "\t".join(map(printable, (row.file_name, text, *row.keyword_cells()))) + "\n"
 
 
 def tsv_lines(rows: Iterable[Row]) -> Iterator[str]:
     """The text format, for a file that a spreadsheet will open."""
     for row in rows:
         for text, _ in row.captions():
-            cells = (guard_cell(printable(it)) for it in (row.file_name, text))
+            cells = (
+                guard_cell(printable(it)) for it in (row.file_name, text, *row.keyword_cells())
+            )
             csv.writer(line := io.StringIO(), csv.excel_tab).writerow(cells)
             yield line.getvalue().removesuffix("\r\n") + "\n"
 
@@ -69,10 +84,9 @@ def tsv_lines(rows: Iterable[Row]) -> Iterator[str]:
 def marked_lines(rows: Iterable[Row]) -> Iterator[str]:
     """The text format for a person to read, which says where the model is guessing."""
     for row in rows:
-        first, *others = _text([row])
         if row.text and row.confidence is not None and row.confidence < LOW_CONFIDENCE:
-            first = f"{first[:-1]}  [unsure: confidence {row.confidence:.3f}]\n"
-        yield from (first, *others)
+            row = row._replace(text=f"{row.text}  [unsure: confidence {row.confidence:.3f}]")
+        yield from _text([row])
 
 
 def _rounded(score: float | None) -> float | None:
@@ -83,18 +97,23 @@ def _jsonl(rows: Iterable[Row]) -> Iterator[str]:
     for row in rows:
         others = [without_unset(text=text, score=_rounded(it)) for text, it in row.alternatives]
         shown = {"score": _rounded(row.score), "image_id": None, "alternatives": others}
-        yield json_text(without_unset(**row._asdict() | shown)) + "\n"
+        yield json_text(without_unset(**row._asdict() | shown) | row.keyword_field()) + "\n"
 
 
-def csv_lines(rows: Iterable[Row], with_confidence: bool = False) -> Iterator[str]:
-    """The last column is on request, since programs may count on there being three."""
+def csv_lines(
+    rows: Iterable[Row], with_confidence: bool = False, with_keywords: bool = False
+) -> Iterator[str]:
+    """The last columns are on request, since programs may count on there being three."""
     columns = 4 if with_confidence else 3
-    yield ",".join(("file_name", "text", "score", "confidence")[:columns]) + "\n"
+    header = ["file_name", "text", "score", "confidence"][:columns]
+    yield ",".join([*header, "keywords"] if with_keywords else header) + "\n"
     for row in rows:
         for text, score in row.captions():
             cells = [guard_cell(row.file_name), guard_cell(text), _rounded(score), row.confidence]
             # Its own line ending is "\r\n", so it quotes a cell that holds either character.
-            csv.writer(line := io.StringIO()).writerow(cells[:columns])
+            csv.writer(line := io.StringIO()).writerow(
+                [*cells[:columns], *map(guard_cell, row.keyword_cells())]
+            )
             yield line.getvalue().removesuffix("\r\n") + "\n"
 
 
@@ -103,7 +122,7 @@ def _coco(rows: Iterable[Row]) -> Iterator[str]:
     for number, row in enumerate(rows):
         # ASCII, because pycocotools opens the file in the system's own encoding.
         yield (",\n" if number else "\n") + json.dumps(
-            {"image_id": row.image_id, "caption": row.text}
+            {"image_id": row.image_id, "caption": row.text, **row.keyword_field()}
         )
     yield "\n]\n"
 

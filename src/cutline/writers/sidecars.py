@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Literal, Protocol
@@ -9,11 +10,13 @@ from typing import ClassVar, Literal, Protocol
 from cutline.documents import encoding_of, numbered_lines
 from cutline.errors import CutlineError, DataError
 from cutline.files import read_within, write_whole
-from cutline.folders import has_picture_suffix
+from cutline.folders import has_picture_suffix, has_raw_suffix
 from cutline.limits import MAX_NOTE_BYTES
 from cutline.text.words import as_sentence
+from cutline.writers.rows import keyword_line
 
 Existing = Literal["skip", "overwrite", "append", "prefix"]
+KEYWORDS_EXTENSION = ".tags"
 
 # A line, less the spaces around it and a mark of its encoding or of its file's end.
 _CAPTION = re.compile(r"[^\s\ufeff\x1a](?:[^\r\n]*[^\s\x1a])?", re.ASCII)
@@ -25,25 +28,38 @@ class Sidecars(Protocol):
 
     def path_for(self, picture: Path) -> Path: ...
 
+    def targets(self, picture: Path) -> tuple[Path, Path]:
+        """The files that its caption and its keywords are written to."""
+
     def wants(self, picture: Path) -> bool:
         """False if there is text that must stay. Asked before captioning and before writing."""
 
-    def with_caption(self, picture: Path, text: str) -> bytes | None:
-        """What the sidecar is to hold. None if it says so already."""
+    def wants_keywords(self, picture: Path) -> bool:
+        """The same for keywords, whatever becomes of the caption."""
+
+    def write(
+        self, picture: Path, text: str | None, keywords: Sequence[str] | None, job: str
+    ) -> None:
+        """Whichever is None stays as it is."""
 
 
 def beside(picture: Path, suffix: str) -> Path:
     """`a.jpg` → `a.txt`. In a name such as `scan.2019`, the dot starts no suffix."""
-    stem = picture.stem if has_picture_suffix(picture.name) else picture.name
+    has_suffix = has_picture_suffix(picture.name) or has_raw_suffix(picture.name)
+    stem = picture.stem if has_suffix else picture.name
     return picture.with_name(stem + suffix)
 
 
 def replace_sidecar(path: Path, content: bytes, job: str) -> None:
+    check_replaceable(path)
+    write_whole(path, content, owner=job, same_file=True)
+
+
+def check_replaceable(path: Path) -> None:
     if path.is_symlink():
         raise DataError(f"{path}: a link, which cutline doesn't write through")
     if path.exists() and not os.access(path, os.W_OK):
         raise DataError(f"{path}: read-only, so it is left alone")
-    write_whole(path, content, owner=job, same_file=True)
 
 
 def sidecar_content(path: Path) -> bytes:
@@ -69,11 +85,42 @@ class TextSidecars:
         return next(filter(os.path.lexists, names), beside(picture, self.extension))
 
     def wants(self, picture: Path) -> bool:
-        return self.existing in ("overwrite", "append") or not self.has_text(picture)
+        return self.existing in ("overwrite", "append") or not _has_text(self.path_for(picture))
 
-    def has_text(self, picture: Path) -> bool:
-        content = sidecar_content(self.path_for(picture))
-        return bool(content.strip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n"))  # Or any Unicode's mark.
+    def wants_keywords(self, picture: Path) -> bool:
+        return self.existing in ("overwrite", "append") or not _has_text(self.targets(picture)[1])
+
+    def targets(self, picture: Path) -> tuple[Path, Path]:
+        """A picture with `a.jpg.txt` gets `a.jpg.tags`, since `a.png` may have `a.tags`."""
+        own, tags = (
+            self.path_for(picture),
+            TextSidecars(extension=KEYWORDS_EXTENSION).path_for(picture),
+        )
+        if own.name[: -len(self.extension)] == picture.name and not os.path.lexists(tags):
+            tags = picture.with_name(picture.name + KEYWORDS_EXTENSION)
+        return own, tags
+
+    def write(
+        self, picture: Path, text: str | None, keywords: Sequence[str] | None, job: str
+    ) -> None:
+        own, tags = self.targets(picture)
+        if keywords is not None and (content := self._with_keywords(tags, keywords)) is not None:
+            replace_sidecar(tags, content, job)
+        if text is not None and (content := self.with_caption(picture, text)) is not None:
+            replace_sidecar(own, content, job)
+
+    def _with_keywords(self, path: Path, keywords: Sequence[str]) -> bytes | None:
+        """One line, which `append` makes longer. As with captions, no file is emptied."""
+        if not (line := keyword_line(keywords)):
+            return None if os.path.lexists(path) else b""
+        held, encoding = _text_in(path, adding=line if self.existing == "append" else "")
+        if self.existing != "append" or not _has_text(path):
+            return f"{line}\n".encode()
+        known = {it.strip("\ufeff \t").casefold() for it in re.split(r"[,\r\n]", held)}
+        if not (new := [it for it in line.split(", ") if it.casefold() not in known]):
+            return None
+        ending = "\r\n" if "\r\n" in held else "\n"
+        return (", ".join([held.rstrip(", \t\r\n"), *new]) + ending).encode(encoding)
 
     def with_caption(self, picture: Path, text: str) -> bytes | None:
         """An empty caption makes an empty sidecar, and replaces nothing."""
@@ -114,6 +161,11 @@ def sidecar_extension(given: str) -> str:
     if extension.lower().endswith(".xmp"):
         raise CutlineError(f"--extension {given}: for XMP sidecars, use --format xmp")
     return extension
+
+
+def _has_text(path: Path) -> bool:
+    content = sidecar_content(path)
+    return bool(content.strip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n"))  # Or any Unicode's mark.
 
 
 def _text_in(path: Path, adding: str) -> tuple[str, str]:

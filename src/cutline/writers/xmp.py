@@ -1,10 +1,11 @@
-"""XMP sidecars: the caption as the description and the alt text, merged into what is there.
+"""XMP sidecars: the caption, as description and alt text, and keywords, merged into what is there.
 
 Programs take a sidecar in place of what the picture itself holds, so a new one starts from that.
 """
 
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Literal
 
@@ -13,7 +14,7 @@ from cutline.corpus.xmp_packet import XmpPacket
 from cutline.errors import DataError
 from cutline.folders import PICTURE_SUFFIXES
 from cutline.writers.embedded import Embedded
-from cutline.writers.sidecars import beside, sidecar_content
+from cutline.writers.sidecars import beside, replace_sidecar, sidecar_content
 
 Naming = Literal["auto", "a.xmp", "a.jpg.xmp"]
 
@@ -25,9 +26,11 @@ class XmpSidecars:
     model: str
     naming: Naming = "auto"
     refresh: bool = False
-    """Replace the text that cutline wrote."""
+    """Replace the text and the keywords that cutline wrote."""
     overwrite: bool = False
-    """Replace anyone's."""
+    """Replace anyone's text. A person's keywords stay even so."""
+    twins: Mapping[Path, Sequence[Path]] = field(default_factory=dict)
+    """A RAW file's JPEG, and a JPEG's RAW files."""
 
     def path_for(self, picture: Path) -> Path:
         full, short = _both_names(picture)
@@ -36,6 +39,9 @@ class XmpSidecars:
             return short if is_its_own else full
         return short if self.naming == "a.xmp" else full
 
+    def targets(self, picture: Path) -> tuple[Path, Path]:
+        return (path := self.path_for(picture)), path
+
     def wants(self, picture: Path) -> bool:
         packets = {path: read_packet(path) for path in _both_names(picture)}
         if self.overwrite:
@@ -43,25 +49,61 @@ class XmpSidecars:
         own = packets[self.path_for(picture)]
         if own.descriptions() != own.others_descriptions() and not self.refresh:
             return False
-        embedded = Embedded.of(picture)
-        others = [text for it in packets.values() for text in it.others_descriptions()]
-        others += [text for it in packets.values() for text in it.comments()]
-        if any(written_by_a_person(text, embedded.camera) for text in others):
+        if self._is_described(picture, embedded := Embedded.of(picture)):
             return False
-        if embedded.persons_descriptions():
-            return False
-        if embedded.has_broken_xmp:
-            raise DataError(
-                f"{picture}: its own XMP is damaged, and a sidecar would hide what that says; "
-                "--existing overwrite writes one all the same"
-            )
+        _check_nothing_is_hidden(picture, embedded)
         return True
 
-    def with_caption(self, picture: Path, text: str) -> bytes:
-        embedded = Embedded.of(picture)
-        packet = _to_merge_into(self.path_for(picture), picture, embedded)
-        packet.describe(text, self.model, embedded.has_image_description())
+    def wants_keywords(self, picture: Path) -> bool:
+        own = read_packet(self.path_for(picture))
+        if self.overwrite:
+            return True
+        if own.has_our_keywords() and not self.refresh:
+            return False
+        if own.holds_only_captions():
+            _check_nothing_is_hidden(picture, Embedded.of(picture))
+        return True
+
+    def write(
+        self, picture: Path, text: str | None, keywords: Sequence[str] | None, job: str
+    ) -> None:
+        path = self.path_for(picture)
+        if text is not None or keywords or read_packet(path).has_our_keywords():
+            if (content := self.with_caption(picture, text, keywords)) != sidecar_content(path):
+                replace_sidecar(path, content, job)
+
+    def with_caption(
+        self, picture: Path, text: str | None, keywords: Sequence[str] | None = None
+    ) -> bytes:
+        embedded, path = Embedded.of(picture), self.path_for(picture)
+        packet = _to_merge_into(path, picture, embedded)
+        if text is not None:
+            packet.describe(text, self.model, embedded.has_image_description())
+        elif not path.exists() and (persons := embedded.persons_descriptions()):
+            packet.keep_description(persons[0])
+        if keywords is not None:
+            packet.put_keywords(keywords, self.model)
         return packet.to_bytes()
+
+    def _is_described(self, picture: Path, embedded: Embedded) -> bool:
+        """By a person, in any file of the photo."""
+        twins = {it: Embedded.of(it) for it in self.twins.get(picture, ())}
+        for file, own in ({picture: embedded} | twins).items():
+            packets = [read_packet(path) for path in _both_names(file)]
+            others = [text for it in packets for text in it.others_descriptions() | it.comments()]
+            if own.persons_descriptions() or any(
+                written_by_a_person(it, own.camera) for it in others
+            ):
+                return True
+        return False
+
+
+def _check_nothing_is_hidden(picture: Path, embedded: Embedded) -> None:
+    if embedded.has_broken_xmp:
+        raise DataError(
+            f"{picture}: its own XMP is damaged, and a sidecar would hide what that says; "
+            "--existing overwrite writes one all the same"
+        )
 
 
 def with_correction(picture: Path, sidecar: Path, text: str) -> bytes:

@@ -1,6 +1,6 @@
 // All the pictures since the page was opened: their count, their failures, and their rows.
 
-import { copy } from "./result.js";
+import { copy, keywordLine } from "./result.js";
 
 const COLUMNS = ["file_name", "text", "score", "confidence", "error"];
 const NOTE_MILLISECONDS = 2000;
@@ -66,14 +66,16 @@ export class Batch {
   }
 
   #save() {
+    const hasKeywords = this.#finished().some(({ found }) => found?.keywords?.length);
     const rows = this.#finished().map(({ name, found, error }) => [
       cell(name),
       cell(found?.text ?? ""),
       found?.score?.toFixed(4),
       found?.confidence?.toFixed(3),
       cell(error?.message ?? ""),
+      ...(hasKeywords ? [cell(keywordLine(found?.keywords))] : []),
     ]);
-    const table = [COLUMNS, ...rows].map((row) => `${row.join(",")}\n`).join("");
+    const table = [hasKeywords ? [...COLUMNS, "keywords"] : COLUMNS, ...rows].map((row) => `${row.join(",")}\n`).join("");
     const mark = /[^\0-\x7f]/.test(table) ? "\ufeff" : ""; // Excel needs it to see UTF-8.
     const href = URL.createObjectURL(new Blob([mark, table], { type: "text/csv" }));
     Object.assign(document.createElement("a"), { href, download: "captions.csv" }).click();

@@ -5,7 +5,7 @@ import { pictureFault, upright } from "./picture.js";
 
 const LONGEST_SIDE = 720;
 const { language } = document.body.dataset;
-const [seen, unsure] = [document.body.dataset.seen, document.body.dataset.unsure].map(Number);
+const [seen, unsure, mostKeywords] = ["seen", "unsure", "keywords"].map((name) => Number(document.body.dataset[name]));
 
 export class Result {
   /** What the model said, or else the `error`. */
@@ -35,14 +35,15 @@ export class Result {
       });
       // A server reads some formats that a browser can't draw, and then sends a picture back.
       const ownPreview = await previewOf(this.#file).catch(() => null);
-      const { preview = ownPreview, ...found } = await caption(this.#file, { needsPreview: !ownPreview });
+      const asked = { needsPreview: !ownPreview, keywords: mostKeywords };
+      const { preview = ownPreview, ...found } = await caption(this.#file, asked);
       this.found = found;
       this.#show(found, preview);
     } catch (error) {
       this.error = error;
       this.#part(".caption").textContent = error.message;
       this.#part(".caption").classList.add("fault");
-      this.#drop(".picture, .words, .where, .actions");
+      this.#drop(".picture, .words, .where, .keywords, .actions");
     }
     if (earlier) earlier.replaceWith(this.element);
     else this.#group.append(this.element);
@@ -62,11 +63,17 @@ export class Result {
     this.element.querySelectorAll(selectors).forEach((part) => part.remove());
   }
 
-  #show({ text, confidence, words = [] }, preview) {
+  #show({ text, confidence, words = [], keywords = [] }, preview) {
     this.#part(".doubt").hidden = (confidence ?? 1) >= unsure;
     Object.assign(this.#part(".caption"), { textContent: text, lang: language });
-    this.#part(".copy").onclick = () => this.#copy(text);
-    this.#part(".copy").onblur = () => (this.#part(".copied").textContent = "");
+    this.#part(".copy").onclick = () => this.#copy(text, ".caption", "The caption is");
+    this.#part(".copy-keywords").onclick = () => this.#copy(keywordLine(keywords), ".keywords", "The keywords are");
+    this.#part(".actions").addEventListener("focusout", () => (this.#part(".copied").textContent = ""));
+    for (const keyword of keywords) {
+      const item = this.#part(".keywords").appendChild(document.createElement("li"));
+      Object.assign(item, { textContent: keyword, className: "tag", dir: "auto" });
+    }
+    if (!keywords.length) this.#drop(".keywords, .copy-keywords");
     if (preview) Object.assign(this.#part(".photo"), { src: preview, alt: text, lang: language });
     else this.#drop(".picture");
     if (!words.some((word) => word.attention)) return this.#drop(".words, .where");
@@ -81,10 +88,10 @@ export class Result {
     group.addEventListener("focusout", () => this.#light());
   }
 
-  async #copy(text) {
+  async #copy(text, shownIn, subject) {
     const isCopied = await copy(text);
-    if (!isCopied) getSelection().selectAllChildren(this.#part(".caption"));
-    this.#part(".copied").textContent = isCopied ? "Copied." : "The caption is selected, ready to copy.";
+    if (!isCopied) getSelection().selectAllChildren(this.#part(shownIn));
+    this.#part(".copied").textContent = isCopied ? "Copied." : `${subject} selected, ready to copy.`;
   }
 
   /** Without arguments, it lights nothing. */
@@ -98,6 +105,11 @@ export class Result {
     const sure = Math.round(100 * word.probability);
     this.#part(".where").textContent = `“${word.text}”: ${sure}% likely. ${placeOf(word.attention, seen)}`;
   }
+}
+
+/** A comma within a keyword would be read back as the end of it. */
+export function keywordLine(keywords = []) {
+  return keywords.map((it) => it.replace(/[,\s]+/g, " ").trim()).join(", ");
 }
 
 /** Says whether it worked. Over plain HTTP a browser has only the older way. */

@@ -29,9 +29,10 @@ export async function start({ askForToken }) {
   }
 
   await ask("allowed", { cache: "no-store" });
-  return async function caption(file, { needsPreview }) {
+  return async function caption(file, { needsPreview, keywords }) {
     const body = new FormData();
     body.append("files", file, "the file");
-    return (await ask(`caption?words=true&preview=${needsPreview}`, { method: "POST", body })).captions[0];
+    const address = `caption?words=true&preview=${needsPreview}&keywords=${keywords}`;
+    return (await ask(address, { method: "POST", body })).captions[0];
   };
 }

@@ -20,8 +20,8 @@ export async function start({ showProgress }) {
     throw error;
   });
   navigator.serviceWorker?.ready.then(({ active }) => active.postMessage("keep the rest"));
-  return (file) => {
-    worker.postMessage(file);
+  return (file, { keywords }) => {
+    worker.postMessage({ file, keywords });
     return answer();
   };
 }

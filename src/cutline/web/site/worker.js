@@ -8,4 +8,4 @@ const answer = (promise) =>
 
 const loading = Captioner.load({ onProgress: (...progress) => postMessage({ progress }) });
 answer(loading.then(() => "ready"));
-onmessage = ({ data }) => answer(loading.then((captioner) => captioner.caption(data)));
+onmessage = ({ data: { file, keywords } }) => answer(loading.then((captioner) => captioner.caption(file, { keywords })));
