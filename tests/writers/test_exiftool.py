@@ -99,6 +99,7 @@ def test_a_format_without_a_place_for_xmp_gets_a_sidecar(embed):
     [
         ("head -c 99; kill -9 $$", "ExifTool can't write it: status -9"),
         ("echo 'Error: Bad format - -' >&2; exit 1", "ExifTool can't write it: Bad format\n"),
+        ("cat; echo 'Warning: Bad XMP - -' >&2", "ExifTool can't write it: Bad XMP\n"),
         ("head -c 99", "doesn't read back"),
         (f'{shutil.which("exiftool")} "$@"; touch red.jpg', "another program has just changed it"),
     ],
@@ -127,7 +128,7 @@ def test_without_exiftool_it_says_how_to_get_it(embed, monkeypatch):
 def test_darktable_shows_our_keywords_beside_a_persons(run, embed, tmp_path):
     os.mkdir("own")
     names = [shutil.copy("red.jpg", f"own/{it}.jpg") for it in ("a", "b", "c", "d")]
-    tag("-IPTC:Keywords=gull -EXIF:ImageDescription=Oma", *names[::2])
+    tag("-IPTC:Keywords=gull -IPTC:Caption-Abstract=Oma -EXIF:Rating=3", *names[::2])
     tag("-XMP:Subject=Ann -XMP:HierarchicalSubject=people|Ann", *names[1::2])
     embed(*names[:2])
     run("caption", *names[2:], "--format", "xmp", "--keywords", 3)
@@ -137,3 +138,4 @@ def test_darktable_shows_our_keywords_beside_a_persons(run, embed, tmp_path):
     ):
         assert shown[f"{name}.jpg"]["keywords"] == {(own,), *ours}, name
         assert (3, text) in shown[f"{name}.jpg"]["texts"], name
+    assert shown["a.jpg"]["stars"] == shown["c.jpg"]["stars"] == 3

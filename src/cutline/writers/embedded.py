@@ -29,7 +29,7 @@ from cutline.images import open_picture
 from cutline.raw import is_raw, tiff_tags
 
 _TITLE, _CREATOR, _RIGHTS = (DC, "title"), (DC, "creator"), (DC, "rights")
-_RATING = (XMP, "Rating")
+RATING = (XMP, "Rating")
 
 # The datasets of IPTC's second record, and their places in XMP.
 _IPTC_KEYWORDS, _IPTC_CONTACT, _IPTC_CAPTION, _IPTC_WRITER = 25, 118, 120, 122
@@ -185,10 +185,12 @@ class Embedded:
         yield _CREATOR, self._windows_tag(Tag.XPAuthor).split(";")
         # For want of a creator, darktable shows one of these.
         yield _CREATOR, self.iptc.get(_IPTC_WRITER) or self.iptc.get(_IPTC_CONTACT) or [self.owner]
-        if isinstance(stars := self.exif.get(Tag.Rating), int):
-            yield _RATING, [str(stars)]
-        if isinstance(percent := self.exif.get(Tag.RatingPercent), int):
-            yield _RATING, [str(percent // 20)]
+        yield RATING, self.exif_ratings()[:1]
+
+    def exif_ratings(self) -> list[str]:
+        """In stars, the best first."""
+        held = ((self.exif.get(Tag.Rating), 1), (self.exif.get(Tag.RatingPercent), 20))
+        return [str(value // a_star) for value, a_star in held if isinstance(value, int)]
 
     def _tag(self, tag: int) -> str:
         return " ".join(_decoded(self.exif.get(tag)).split("\0")).strip()

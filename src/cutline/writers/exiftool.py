@@ -26,7 +26,7 @@ from cutline.files import read_within, written_aside
 from cutline.folders import has_raw_suffix
 from cutline.limits import MAX_FILE_BYTES
 from cutline.raw import is_raw
-from cutline.writers.embedded import Embedded
+from cutline.writers.embedded import RATING, Embedded
 from cutline.writers.sidecars import beside, check_replaceable
 from cutline.writers.xmp import XmpSidecars
 
@@ -83,6 +83,8 @@ class XmpInPictures(XmpSidecars):
         before = _values_in(packet := embedded.xmp)
         if text is None and not keywords and not packet.has_our_keywords():
             return
+        if packet.holds_only_captions():  # Once there is XMP, darktable ignores EXIF's rating.
+            packet.add(RATING, embedded.exif_ratings()[:1])
         if text is not None:
             packet.describe(text, self.model)
         if keywords is not None:
@@ -112,7 +114,7 @@ _Values = Mapping[Property, list[str]]
 
 
 def _values_in(packet: XmpPacket) -> _Values:
-    return {name: packet.values(name) for name in WRITTEN}
+    return {name: packet.values(name) for name in (*WRITTEN, RATING)}
 
 
 def _assignments(before: _Values, wanted: _Values, toolkit: str) -> Iterator[str]:
@@ -141,10 +143,10 @@ def _rewritten(picture: Path, changes: list[str]) -> bytes:
         raise DataError(
             f"{picture}: left alone, since ExifTool took over {_SECONDS} seconds"
         ) from None
-    if ran.returncode or not ran.stdout:
+    if ran.returncode or ran.stdout in (b"", content):  # With bad XMP, it only warns.
         said = ran.stderr.decode(errors="replace").splitlines()
         cause = next((it for it in said if it.startswith("Error")), "".join(said[-1:]))
-        cause = cause.removeprefix("Error: ").removesuffix(" - -") or f"status {ran.returncode}"
+        cause = re.sub(r"^(Error|Warning): | - -$", "", cause) or f"status {ran.returncode}"
         raise DataError(f"{picture}: left alone, since ExifTool can't write it: {cause}")
     return ran.stdout
 
