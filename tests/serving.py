@@ -2,12 +2,19 @@
 
 import hashlib
 import os
+import socket
 import subprocess
 import sys
 import threading
 from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import uvicorn
+
+from cutline import Captioner
+from cutline.options import ServerSettings
+from cutline.server.app import build_app
 
 
 def cutline_server(model, *flags, token=""):
@@ -30,6 +37,25 @@ def cutline_process(*flags, token=""):
         finally:
             process.terminate()
         assert not (complaints := process.stderr.read()), complaints
+
+
+def app_over(engine, keywords=0):
+    limits = {"queue": 8, "max_megabytes": 1, "max_megapixels": 1, "keywords": keywords}
+    settings = ServerSettings(host="localhost", port=0, token="", **limits)
+    return build_app(Captioner._over(engine), settings)
+
+
+@contextmanager
+def engine_server(engine):
+    """In this process. Yields its address."""
+    server = uvicorn.Server(uvicorn.Config(app_over(engine), log_config=None, ws="none"))
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        (thread := threading.Thread(target=server.run, args=([listening],))).start()
+        try:
+            yield f"http://127.0.0.1:{listening.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            thread.join()
 
 
 @contextmanager

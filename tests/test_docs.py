@@ -20,7 +20,7 @@ from layouts import put
 from pretrained import save_tiny_siglip
 from serving import cutline_server
 
-from cutline import recipe
+from cutline import Captioner, recipe
 from cutline.cli import app
 from cutline.model import folder
 from cutline.training import publisher
@@ -93,6 +93,7 @@ def toy_world(tmp_path, monkeypatch, model, tiny):
     monkeypatch.setattr(recipe, "_read", read_small)
     monkeypatch.setattr(folder, "_DEFAULT_FOLDER", model)
     monkeypatch.setattr("cutline.model.folder._from_hub", lambda name: model)
+    monkeypatch.setattr(Captioner, "_with_keywords", lambda it, count: it)  # The toy has none.
     monkeypatch.setenv("SLURM_ARRAY_TASK_ID", "3")
     monkeypatch.syspath_prepend("examples")
     yield
@@ -100,7 +101,7 @@ def toy_world(tmp_path, monkeypatch, model, tiny):
 
 
 def follow(line, run, url):
-    if line.startswith(NOT_RUN):
+    if line.startswith(NOT_RUN) or ("--embed" in line and not shutil.which("exiftool")):
         return
     if line.startswith("pip install"):
         extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]

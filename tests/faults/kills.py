@@ -39,8 +39,11 @@ JOBS = {
     "output": [*CAPTION, "--output", "out/captions.csv"],
     "sidecar": [*CAPTION, "--format", "sidecar", "--existing", "append"],
     "xmp": [*CAPTION, "--format", "xmp"],
+    "embed": ["caption", "photos/00[01].png", *CAPTION[2:], "--format", "xmp", "--embed"],
     "export": ["export", "../model", "--out", "out"],
 }
+if not shutil.which("exiftool"):
+    del JOBS["embed"]
 EXPORTING = "Building the ONNX graphs"
 
 

@@ -1,5 +1,6 @@
 """A few of the kills that kills.py makes."""
 
+import shutil
 import sys
 from pathlib import Path
 
@@ -15,4 +16,5 @@ KILLS = f"import runpy; runpy.run_path({SCRIPT!r}, run_name='__main__')"
 def test_killed_jobs_finish_as_unbroken_ones(common_folder):
     with started(KILLS, "--kills", 2, "--graphs", common_folder / "cache" / "graphs") as finish:
         said, status = finish()
-    assert (said.splitlines()[-1], status) == ("10 of 10 kills survived", 0), said
+    kills = 12 if shutil.which("exiftool") else 10
+    assert (said.splitlines()[-1], status) == (f"{kills} of {kills} kills survived", 0), said

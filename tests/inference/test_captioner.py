@@ -21,6 +21,20 @@ def test_a_path_bytes_an_image_and_an_array_get_one_caption(model, photos):
     assert -2 < captions[0].score < 0
 
 
+def test_embeddings_find_a_pictures_copy_and_are_the_same_one_by_one(model, photos):
+    captioner, errors = Captioner.load(model), []
+    library = np.stack(list(captioner.embed_many(["no.png", *photos], on_error=errors.append)))
+    assert (len(library), library.dtype, [it.index for it in errors]) == (9, np.float32, [0])
+    assert np.linalg.norm(library, axis=1) == pytest.approx(1, abs=1e-5)
+    for at, path in enumerate(photos):
+        assert captioner.embed(path) == pytest.approx(library[at], abs=1e-5)
+        assert (library @ captioner.embed(Path(path).read_bytes())).argmax() == at
+    with pytest.raises(ImageError, match=r"no\.png"):
+        captioner.embed("no.png")
+    with pytest.raises(CutlineError, match="use embed for one"):
+        captioner.embed_many(path)
+
+
 def test_many_equal_one_by_one_and_are_read_lazily(model, photos):
     captioner, paths = Captioner.load(model), iter(list(photos) * 10)
     many = captioner.caption_many(paths)

@@ -68,3 +68,8 @@ def test_the_server_leaves_out_what_it_lacks(captioner):
 
 def test_explain_refuses(run):
     assert run("explain", "red.png", "--output", "a.html").refused("plain can't say how")
+
+
+def test_embedding_is_refused(captioner):
+    with pytest.raises(cutline.CutlineError, match="plain gives no embeddings"):
+        captioner.embed_many(["red.png"])

@@ -18,9 +18,10 @@ from drawing import draw_many, in_linear_profile
 from editing import reworded
 from layouts import put
 from PIL import Image
+from plain_engine import KeywordEngine
 from playwright.sync_api import expect
 from real_data import DATA, needs_real_data
-from serving import Quiet, cutline_server, static_server
+from serving import Quiet, cutline_server, engine_server, static_server
 
 import cutline
 from cutline.images import load_pixels
@@ -202,6 +203,25 @@ def test_a_batch_keeps_its_order_counts_its_failures_and_is_saved_whole(page, ph
     expect(page.get_by_role("button", name="Copied 9")).to_be_visible()
     lines = page.evaluate("navigator.clipboard.readText()").splitlines()
     assert lines == [f"{guard_cell(name)}\t{text}" for name, _, text in good]
+
+
+@pytest.mark.usefixtures("colours")
+def test_keywords_are_shown_as_text_copied_and_saved(browser):
+    with (
+        engine_server(KeywordEngine(("a,b", HOSTILE))) as url,
+        visiting(browser, url, permissions=["clipboard-read"], **LAPTOP) as page,
+    ):
+        expect(page.get_by_role("status")).to_have_text("Ready.")
+        give(page, ["red.jpg", "green.jpg"])
+        shown = page.get_by_role("list", name="Keywords").get_by_role("listitem")
+        assert shown.all_text_contents() == ["red", "a,b", HOSTILE]
+        page.get_by_role("button", name="Copy the keywords").click()
+        expect(page.get_by_text("Copied.")).to_be_visible()
+        assert page.evaluate("navigator.clipboard.readText()") == (line := f"red, a b, {HOSTILE}")
+        with page.expect_download() as download:
+            page.get_by_role("button", name="Save as CSV").click()
+        with open(download.value.path(), encoding="utf-8-sig", newline="") as file:
+            assert [it["keywords"] for it in csv.DictReader(file)] == [line, ""]
 
 
 @on_the_server

@@ -10,11 +10,10 @@ import pytest
 from fastapi.testclient import TestClient
 from PIL import ExifTags, Image
 from plain_engine import KeywordEngine, PlainEngine
+from serving import app_over
 
 import cutline
 from cutline.corpus.xmp_packet import KEYWORD_PATHS, KEYWORDS, XmpPacket
-from cutline.options import ServerSettings
-from cutline.server.app import build_app
 
 pytestmark = pytest.mark.usefixtures("colours")
 
@@ -227,10 +226,7 @@ def test_a_sidecar_of_keywords_hides_no_description_in_the_picture(run):
 
 
 def serving(engine, keywords=0):
-    limits = {"queue": 8, "max_megabytes": 1, "max_megapixels": 1, "keywords": keywords}
-    settings = ServerSettings(host="localhost", port=0, token="", **limits)
-    app = build_app(cutline.Captioner._over(engine), settings)
-    return TestClient(app, base_url="http://localhost")
+    return TestClient(app_over(engine, keywords), base_url="http://localhost")
 
 
 def test_each_request_gets_as_many_as_it_asks_for():

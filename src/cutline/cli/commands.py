@@ -218,7 +218,9 @@ def inspect(
 
 
 def info(
-    model: Annotated[str | None, Argument(help="A model folder, a hub name, or `default`.")] = None,
+    model: Annotated[
+        str | None, Argument(help="A model folder, a hub name, `default` or `small`.")
+    ] = None,
     recipe: flags.RecipeName = None,
     words: Annotated[
         int | None, Option(metavar="N", help="With --recipe: the vocabulary's size.")
@@ -260,7 +262,7 @@ def explain(
 
 @flags.with_option_groups
 def export(
-    model: Annotated[str, Argument(help="A model folder, a hub name, or `default`.")],
+    model: Annotated[str, Argument(help="A model folder, a hub name, `default` or `small`.")],
     *,
     out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")],
     int8: Annotated[bool, Option("--int8", help="Round the weights to 8 bits.")] = False,

@@ -38,6 +38,7 @@ from cutline.model.folder import (
     Models,
     each_of,
     is_on_the_hub,
+    is_shipped,
     open_models,
 )
 from cutline.model.manifest import MANIFEST_FILE
@@ -336,7 +337,7 @@ def _location_of(model: str | os.PathLike[str]) -> str | Path:
         kind, _, name = str(model).partition(":")
         is_a_folder = kind == "vlm" and os.path.isdir(name)
         return f"vlm:{os.path.realpath(name)}" if is_a_folder else str(model)
-    is_a_name = model == DEFAULT_MODEL or is_on_the_hub(model)
+    is_a_name = is_shipped(model) or is_on_the_hub(model)
     return str(model) if is_a_name else Path(os.path.realpath(model))
 
 
