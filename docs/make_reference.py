@@ -37,7 +37,7 @@ def commands() -> Iterator[str]:
         partly_taken = {group for flag, group in group_of.items() if flag not in taken}
         for it in command.params:
             if it.param_type_name == "argument":
-                shown = it.name.upper() + "..." * (it.nargs == -1)
+                shown = (it.metavar or it.name.upper()) + "..." * (it.nargs == -1)
                 needed.append(shown if it.required else f"[{shown}]")
             else:
                 shown = re.sub(r"[][<>]", "", it.get_help_record(typer.Context(command))[0])

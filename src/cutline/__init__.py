@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from cutline.inspection import inspect
     from cutline.metrics.scorer import Scores
     from cutline.model.info import info
+    from cutline.naming import add_names
     from cutline.options import ReadOptions, ScoreOptions, SearchOptions
     from cutline.scoring import score
     from cutline.study import StudyResult, run_study
@@ -42,6 +43,7 @@ __all__ = [
     "StudyResult",
     "TrainResult",
     "__version__",
+    "add_names",
     "caption",
     "evaluate",
     "explain",
@@ -64,6 +66,7 @@ _HOMES = {
     "inspection": ("inspect",),
     "metrics.scorer": ("Scores",),
     "model.info": ("info",),
+    "naming": ("add_names",),
     "options": ("ReadOptions", "ScoreOptions", "SearchOptions"),
     "scoring": ("score",),
     "study": ("StudyResult", "run_study"),

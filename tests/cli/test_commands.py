@@ -133,3 +133,9 @@ with showing_progress() as listener:
     os.close(screen)
     os.close(terminal)
     assert all(part in shown for part in ("Training", "loss 2.500", "captions/s", " left"))
+
+
+def test_names_refuses_a_model_that_has_none_and_makes_no_folder(run, tmp_path):
+    (names := tmp_path / "names.txt").write_text("quokka\n")
+    assert run("names", "small", names, "--out", tmp_path / "out").refused("has no names")
+    assert not (tmp_path / "out").exists()

@@ -33,6 +33,7 @@ for command in (
     commands.inspect,
     commands.info,
     commands.explain,
+    commands.names,
     commands.export,
     commands.study,
     commands.serve,

@@ -260,6 +260,23 @@ def explain(
     print(printable(result.caption.text))
 
 
+def names(
+    model: Annotated[str, Argument(help="A model folder, a hub name, or `default`.")],
+    name_list: Annotated[Path, Argument(metavar="LIST", help="A text file with one name a line.")],
+    *,
+    out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")],
+    encoding: Annotated[
+        str | None, Option(metavar="NAME", help="The list's encoding. Default: detected.")
+    ] = None,
+) -> None:
+    """Copy a model, and add your own names to those that it knows, with no training."""
+    from cutline.naming import add_names
+
+    with showing_progress() as listener:
+        folder = add_names(model, name_list, out, encoding=encoding, on_event=listener)
+    print(printable(f"The model is in {folder}"))
+
+
 @flags.with_option_groups
 def export(
     model: Annotated[str, Argument(help="A model folder, a hub name, `default` or `small`.")],
