@@ -33,10 +33,10 @@ def save_knowing_siglip(folder):
     prompts += ["this is a photo of one shape.", "this is a photo of an orange shape."]
     tokens = tokenizer(prompts, padding="max_length", max_length=12, return_tensors="pt")
     kinds, rng = [(colour, shape) for colour in COLOURS for shape in SHAPES], random.Random(0)
-    wanted = torch.tensor(
-        [[0.4 * (it in (shape, f"{colour} shape")) + 0.2 * (it == "shape") for it in asked] + [0, 0, 0.2, 0]
-         for colour, shape in kinds]
-    )  # fmt: skip
+    wanted = torch.zeros(len(kinds), len(prompts))
+    for row, (colour, shape) in zip(wanted, kinds, strict=True):
+        row[[asked.index(shape), asked.index(f"{colour} shape")]] = 0.4
+        row[[asked.index("shape"), prompts.index("this is a photo of one shape.")]] = 0.2
     optimiser = torch.optim.Adam(network.parameters(), 3e-3)
     for _ in range(250):
         drawn = np.stack([draw(*kind, rng).resize((SIDE, SIDE)) for kind in kinds])

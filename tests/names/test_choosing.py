@@ -1,4 +1,4 @@
-"""Over a bank in which every prompt has an axis of its own, so that a picture can be spelled out."""
+"""Over a bank in which every prompt has its own axis, so that a picture can be spelled out."""
 
 import numpy as np
 import pytest

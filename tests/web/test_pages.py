@@ -15,12 +15,13 @@ import pytest
 from browsing import accessibility_faults, chromium, needs_chromium, visiting
 from default_model import skipping_without_the_hub
 from drawing import draw_many, in_linear_profile
-from editing import reworded
+from editing import edit, reworded
 from layouts import put
 from PIL import Image
+from plain_engine import KeywordEngine
 from playwright.sync_api import expect
 from real_data import DATA, needs_real_data
-from serving import Quiet, cutline_server, static_server
+from serving import Quiet, cutline_server, engine_server, static_server
 
 import cutline
 from cutline.images import load_pixels
@@ -204,6 +205,25 @@ def test_a_batch_keeps_its_order_counts_its_failures_and_is_saved_whole(page, ph
     assert lines == [f"{guard_cell(name)}\t{text}" for name, _, text in good]
 
 
+@pytest.mark.usefixtures("colours")
+def test_keywords_are_shown_as_text_copied_and_saved(browser):
+    with (
+        engine_server(KeywordEngine(("a,b", HOSTILE))) as url,
+        visiting(browser, url, permissions=["clipboard-read"], **LAPTOP) as page,
+    ):
+        expect(page.get_by_role("status")).to_have_text("Ready.")
+        give(page, ["red.jpg", "green.jpg"])
+        shown = page.get_by_role("list", name="Keywords").get_by_role("listitem")
+        assert shown.all_text_contents() == ["red", "a,b", HOSTILE]
+        page.get_by_role("button", name="Copy the keywords").click()
+        expect(page.get_by_text("Copied.")).to_be_visible()
+        assert page.evaluate("navigator.clipboard.readText()") == (line := f"red, a b, {HOSTILE}")
+        with page.expect_download() as download:
+            page.get_by_role("button", name="Save as CSV").click()
+        with open(download.value.path(), encoding="utf-8-sig", newline="") as file:
+            assert [it["keywords"] for it in csv.DictReader(file)] == [line, ""]
+
+
 @on_the_server
 def test_every_picture_is_shown_upright_and_on_white(page):
     pillow_heif.register_heif_opener()
@@ -320,6 +340,21 @@ def test_the_module_gives_pythons_scores_and_attention(site, blank, tmp_path, se
             assert theirs["text"] == word.text
             assert theirs["probability"] == pytest.approx(word.probability, abs=1e-3)
             assert theirs["attention"] == pytest.approx(word.attention.mean(axis=0), abs=1e-3)
+
+
+@pytest.mark.parametrize("bias", [1, -1])
+def test_the_module_points_and_finds_keywords_as_python_does(knowing, site, blank, tmp_path, bias):
+    export = cutline.export_model(knowing, site.parent / tmp_path.name, web=True).model
+    edit(export / "names.json", lambda it: it["thresholds"].update(borne_out=[bias, 0, 0, 0]))
+    paths = [tmp_path / name for name in draw_many(tmp_path, 9, seed=3)]
+    blank.set_input_files("#given", paths)
+    script = THROUGH_THE_MODULE.replace("caption(it)", "caption(it, { keywords: 5 })")
+    expected = cutline.Captioner.load(export).caption_many(paths, keywords=5)
+    for own, caption in zip(json.loads(blank.evaluate(script, export.name)), expected, strict=True):
+        assert (own["text"], tuple(own["keywords"])) == (caption.text, caption.keywords)
+        assert " ".join(it["text"] for it in own["words"]) == caption.text
+        figures = pytest.approx([caption.score, caption.confidence], abs=2e-3)
+        assert [own["score"], own["confidence"]] == figures
 
 
 def test_the_modules_pixels_are_pillows(blank, tmp_path):

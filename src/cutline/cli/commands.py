@@ -218,7 +218,9 @@ def inspect(
 
 
 def info(
-    model: Annotated[str | None, Argument(help="A model folder, a hub name, or `default`.")] = None,
+    model: Annotated[
+        str | None, Argument(help="A model folder, a hub name, `default` or `small`.")
+    ] = None,
     recipe: flags.RecipeName = None,
     words: Annotated[
         int | None, Option(metavar="N", help="With --recipe: the vocabulary's size.")
@@ -258,9 +260,26 @@ def explain(
     print(printable(result.caption.text))
 
 
+def names(
+    model: Annotated[str, Argument(help="A model folder, a hub name, or `default`.")],
+    name_list: Annotated[Path, Argument(metavar="LIST", help="A text file with one name a line.")],
+    *,
+    out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")],
+    encoding: Annotated[
+        str | None, Option(metavar="NAME", help="The list's encoding. Default: detected.")
+    ] = None,
+) -> None:
+    """Copy a model, and add your own names to those that it knows, with no training."""
+    from cutline.naming import add_names
+
+    with showing_progress() as listener:
+        folder = add_names(model, name_list, out, encoding=encoding, on_event=listener)
+    print(printable(f"The model is in {folder}"))
+
+
 @flags.with_option_groups
 def export(
-    model: Annotated[str, Argument(help="A model folder, a hub name, or `default`.")],
+    model: Annotated[str, Argument(help="A model folder, a hub name, `default` or `small`.")],
     *,
     out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")],
     int8: Annotated[bool, Option("--int8", help="Round the weights to 8 bits.")] = False,
@@ -334,6 +353,7 @@ def study(
 def serve(
     *,
     model: flags.Models = None,
+    keywords: flags.Keywords = 0,
     host: Annotated[
         str, Option(metavar="ADDRESS", help="Beyond loopback, CUTLINE_TOKEN must be set.")
     ] = "127.0.0.1",
@@ -356,7 +376,7 @@ def serve(
 
     settings = ServerSettings(
         host=host, port=port, token=os.environ.get(TOKEN_VARIABLE, "").strip(), queue=queue,
-        max_megabytes=max_megabytes, max_megapixels=max_megapixels,
+        max_megabytes=max_megabytes, max_megapixels=max_megapixels, keywords=keywords,
     )  # fmt: skip
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # Clients get these.
     speed = Speed(precision, fast, device)
