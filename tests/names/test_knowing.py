@@ -112,12 +112,12 @@ def test_a_bad_list_is_refused_by_its_line(run, knowing, tmp_path, listed, said)
 
 
 def test_a_bank_needs_its_own_encoder(model, knowing, shapes, tiny, tmp_path):
-    with pytest.raises(cutline.ModelError, match="has no names to add to"):
+    with pytest.raises(cutline.CutlineError, match="has no names to add to"):
         cutline.add_names(model, ["cup"], tmp_path / "a")
     for bank, said in ((knowing, "goes with"), (model, "has none"), ("everyday", "needs a SigLIP")):
         with pytest.raises(cutline.CutlineError, match=f"names.bank: .*{said}"):
             cutline.train(shapes, tmp_path / "b", settings=tiny | {"names.bank": str(bank)})
-    with pytest.raises(cutline.RecipeError, match=r"needs text\.exact"):
+    with pytest.raises(cutline.CutlineError, match=r"needs text\.exact"):
         cutline.info(recipe="default-v1", settings=TINY | {"names.bank": "default"})
 
 
