@@ -91,7 +91,7 @@ def toy_world(tmp_path, monkeypatch, model, tiny):
         return recipe._laid_over(table, toy) if path.parent == recipe._BUILT_IN else table
 
     monkeypatch.setattr(recipe, "_read", read_small)
-    monkeypatch.setattr(folder, "_DEFAULT_FOLDER", model)
+    monkeypatch.setattr(folder, "_SHIPPED", dict.fromkeys(("default", "small"), model))
     monkeypatch.setattr("cutline.model.folder._from_hub", lambda name: model)
     monkeypatch.setattr(Captioner, "_with_keywords", lambda it, count: it)  # The toy has none.
     monkeypatch.setenv("SLURM_ARRAY_TASK_ID", "3")
@@ -130,7 +130,12 @@ def follow(line, run, url):
     "page", [it for it in PAGES if blocks(it, "sh", "python")], ids=lambda it: it.name
 )
 @pytest.mark.usefixtures("toy_world")
-def test_a_pages_commands_and_programs_run_in_order(page, run, model, monkeypatch, made_once):
+def test_a_pages_commands_and_programs_run_in_order(
+    page, run, model, monkeypatch, made_once, request
+):
+    if page.stem == "names":
+        monkeypatch.setitem(folder._SHIPPED, "default", request.getfixturevalue("knowing"))
+        put(Path("species.txt"), "Kreis [a circle]")
     if page.stem == "scoring":
         siglip = made_once("siglip", save_tiny_siglip)
         monkeypatch.setattr("cutline.networks.grounder._MODEL", str(siglip))

@@ -122,9 +122,9 @@ def test_nothing_is_overwritten_and_a_failure_leaves_nothing(run, model, photos,
     assert not Path("new").exists()
 
 
-def test_the_default_model_in_int8_is_at_most_30_megabytes_and_sees_the_cat(tmp_path):
+def test_the_small_model_in_int8_is_at_most_30_megabytes_and_sees_the_cat(tmp_path):
     with skipping_without_the_hub():
-        export = cutline.export_model("default", tmp_path, int8=True)
+        export = cutline.export_model("small", tmp_path, int8=True)
     assert export.bytes == sum(path.stat().st_size for path in tmp_path.iterdir()) <= 30e6
     with Image.open(Path(__file__).parents[1] / "examples" / "cat.jpg") as cat:
         assert "cat" in cutline.Captioner.load(export).caption(cat).text.split()

@@ -63,7 +63,7 @@ def test_a_bad_setting_gets_one_line_before_anything_is_read(run, tmp_path, sett
         ("[train\n", "line 1"),
         ('extends = "mine.toml"', "extends itself"),
         ('extends = "other.toml"', "other.toml: no such recipe"),
-        ("format = 3", "upgrade cutline"),
+        ("format = 4", "upgrade cutline"),
     ],
 )
 def test_a_bad_file_is_named(run, tmp_path, text, said):
@@ -80,7 +80,12 @@ def test_a_recipe_extends_a_name_or_a_file_beside_it(tmp_path):
 
 @pytest.mark.parametrize(
     ("first_line", "meant"),
-    [("", "default-v1"), ("format = 1", "default-v1"), ("format = 2", "default")],
+    [
+        ("", "default-v1"),
+        ("format = 1", "default-v1"),
+        ("format = 2", "default-v2"),
+        ("format = 3", "default"),
+    ],
 )
 def test_a_stored_file_gets_the_default_that_it_was_written_for(tmp_path, first_line, meant):
     (path := tmp_path / "a.toml").write_text(f'{first_line}\nextends = "default"')
@@ -92,7 +97,7 @@ def test_a_stored_file_gets_the_default_that_it_was_written_for(tmp_path, first_
 
 @pytest.mark.parametrize("setting", ["lowercase = true", 'code = "character"', "exact = false"])
 def test_to_ask_for_the_papers_text_is_to_give_up_exact_text(tmp_path, setting):
-    (path := tmp_path / "a.toml").write_text(f'format = 2\nextends = "default"\n[text]\n{setting}')
+    (path := tmp_path / "a.toml").write_text(f'format = 3\nextends = "default"\n[text]\n{setting}')
     key, value = setting.replace('"', "").split(" = ")
     by_flag = cutline.info(recipe="default", words=99, settings={f"text.{key}": value})
     assert cutline.info(recipe=path, words=99) == by_flag

@@ -1,4 +1,4 @@
-"""The figures of the default model's card, and those of adapting it.
+"""The figures of the shipped models' cards, and those of adapting one.
 
     python benchmarks/quality DATA [--only PART ...] [--model DIR] [--split val] [--share DIR]
 
@@ -10,7 +10,7 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-PARTS = ("captions", "adapting", "shop")
+PARTS = ("captions", "knowing", "swapping", "adapting", "shop")
 
 
 def main() -> None:
@@ -21,6 +21,7 @@ def main() -> None:
     parser.add_argument("--split", choices=("val", "test"), default="test")
     parser.add_argument("--share", type=Path, default="/usr/share", help="See strangers.py.")
     parser.add_argument("--groceries", type=Path, help="The Grocery Store Dataset's `dataset`.")
+    parser.add_argument("--imagen", type=Path, help="See knowing.py.")
     asked = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         asked.scratch = Path(scratch)

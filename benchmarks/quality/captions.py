@@ -25,7 +25,7 @@ _MALE = set("man men boy boys guy guys gentleman male he his him father groom".s
 
 def run(asked: Namespace) -> None:
     results = [
-        cutline.evaluate(asked.data / name, asked.model, split=asked.split)
+        cutline.evaluate(asked.data / name, asked.model, split=asked.split, precision="auto")
         for name in ("flickr8k", "coco-6k")
     ]
     for name, result in zip(("flickr8k", "coco-6k"), results, strict=True):
@@ -46,6 +46,7 @@ def run(asked: Namespace) -> None:
     references = [[" ".join(split_words(text)) for text in it.references] for it in images]
     _show_gender(said, references)
 
+    _show_thresholds(results[1])
     photos = np.array([it.confidence for result in results for it in result.predictions])
     shares = np.array(confirmed_shares([" ".join(it) for it in said], references))
     tenths = np.array_split(photos.argsort(), 10)
@@ -74,6 +75,14 @@ def _show_quarters(result: cutline.Evaluation) -> None:
     quarters = np.array_split(np.array([it.scores["cider"] for it in result.per_image])[order], 4)
     show_mean("  CIDEr-D of the most confident quarter", quarters[-1])
     show_mean("  CIDEr-D of the least", quarters[0])
+
+
+def _show_thresholds(result: cutline.Evaluation) -> None:
+    confidences = np.array([it.confidence for it in result.predictions])
+    ciders = np.array([it.scores["cider"] for it in result.per_image])
+    for least in (LOW_CONFIDENCE, 0.3, 0.5, 0.7):
+        kept = confidences >= least
+        print(f"from {least}: {kept.mean():.0%} of COCO's, with CIDEr-D {ciders[kept].mean():.0f}")
 
 
 def _show_beside_published(result: cutline.Evaluation, asked: Namespace) -> None:

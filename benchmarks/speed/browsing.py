@@ -49,7 +49,7 @@ def run(asked: Namespace) -> None:
         )
         for name, fast in (("site", False), ("fast-site", True)):
             site = cutline.export_model(
-                "default", asked.scratch / name, web=True, int8=True, fast=fast
+                "small", asked.scratch / name, web=True, int8=True, fast=fast
             )
             page, native = browser.new_page(), cutline.Captioner.load(fast=fast, device="cpu")
             page.goto(f"http://127.0.0.1:{server.server_port}/{name}/client.json")

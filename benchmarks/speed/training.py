@@ -51,7 +51,7 @@ class _Epoch:
         samples = data.samples(vocabulary, recipe.text)
         self.batches = plan_epoch(samples, recipe.train, 0, 0)[:_UPDATES]
         sizes = {"grid": grid, "channels": size.channels, "embedding": size.embedding}
-        record = ModelFolder.open("default").manifest.encoder.model_copy(update=sizes)
+        record = ModelFolder.open("small").manifest.encoder.model_copy(update=sizes)
         self.cache = FeatureCache(record, precision=f"random for {name}")
         keys = [sample.key for batch in self.batches for sample in batch]
         noise = np.random.default_rng(0).random

@@ -161,7 +161,7 @@ def spoil_run(path, change):
 @pytest.mark.parametrize(
     ("change", "said"),
     [
-        (lambda run, tensors: run.update(format=3), "upgrade cutline"),
+        (lambda run, tensors: run.update(format=4), "upgrade cutline"),
         (lambda run, tensors: run.update(best_epoch=99), "best epoch"),
         (lambda run, tensors: run.update(vocabulary="{}"), "vocabulary"),
         (lambda run, tensors: run["epochs"][0]["scores"].pop("cider"), "scores"),

@@ -13,6 +13,7 @@ from PIL import Image, ImageDraw
 
 import cutline
 from cutline.search import Hypothesis
+from cutline.text.words import as_sentence
 from cutline.training.validation import calibrated, confirmed_shares, familiar_with
 
 DEMO = Path(__file__).parents[2] / "examples" / "cat.jpg"
@@ -22,7 +23,7 @@ DEMO = Path(__file__).parents[2] / "examples" / "cat.jpg"
 def mixed(tmp_path):
     """A photo among pictures that are unlike one."""
     with skipping_without_the_hub():
-        cutline.caption(DEMO)
+        cutline.caption(DEMO, "small")
     shutil.copy(DEMO, tmp_path)
     Image.new("RGB", (300, 200), "white").save(tmp_path / "blank.png")
     noise = np.random.default_rng(0).integers(0, 256, (224, 224, 3), np.uint8)
@@ -37,24 +38,29 @@ def mixed(tmp_path):
 
 @pytest.mark.parametrize(("kind", "name"), [("sidecar", "cat.txt"), ("xmp", "cat.jpg.xmp")])
 def test_alt_text_is_a_sentence_and_is_written_only_for_the_photo(run, mixed, kind, name):
-    ran = run("caption", mixed, "--format", kind)
+    ran = run("caption", mixed, "--model", "small", "--format", kind)
     assert ran.status == 0
     assert "noise.png: left uncaptioned: its confidence is 0.0" in ran.err
     assert "1 captioned; 3 left uncaptioned, being under --min-confidence 0.1" in ran.err
     assert [it.name for it in mixed.iterdir() if it.suffix in (".txt", ".xmp")] == [name]
-    text = cutline.caption(DEMO).text
-    assert f"{text.capitalize()}." in (mixed / name).read_text()
+    text = cutline.caption(DEMO, "small").text
+    assert as_sentence(text) in (mixed / name).read_text()
 
     flags = ("--min-confidence", 0, "--no-sentences", "--existing", "overwrite")
-    assert "4 captioned" in run("caption", mixed, "--format", kind, *flags).err
+    assert "4 captioned" in run("caption", mixed, "--model", "small", "--format", kind, *flags).err
     assert text in (mixed / name).read_text()
 
 
 def test_rows_keep_every_picture_unless_told_otherwise(run, mixed):
-    rows = [json.loads(it) for it in run("caption", mixed, "--format", "jsonl").out.splitlines()]
+    rows = [
+        json.loads(it)
+        for it in run("caption", mixed, "--model", "small", "--format", "jsonl").out.splitlines()
+    ]
     assert [it["confidence"] > 0.3 for it in rows] == [False, True, False, False]
-    assert rows[1]["confidence"] == pytest.approx(cutline.caption(DEMO).confidence, abs=1e-3)
-    run("caption", mixed, "--output", mixed / "a.csv", "--min-confidence", 0.2)
+    assert rows[1]["confidence"] == pytest.approx(
+        cutline.caption(DEMO, "small").confidence, abs=1e-3
+    )
+    run("caption", mixed, "--model", "small", "--output", mixed / "a.csv", "--min-confidence", 0.2)
     (row,) = csv.DictReader(io.StringIO((mixed / "a.csv").read_text()))
     assert (row["text"], float(row["confidence"])) == (rows[1]["text"], rows[1]["confidence"])
 
@@ -109,7 +115,7 @@ def test_a_hundred_validation_pictures_calibrate_a_model(model, tiny, tmp_path):
 @pytest.mark.parametrize(
     ("change", "said"),
     [
-        ({"format": 2}, "upgrade cutline"),
+        ({"format": 3}, "upgrade cutline"),
         ({"channels": 1}, "isn't of this model's encoder"),
         ({"prototypes": "AAAA"}, "reshape"),
         ({"softness": 0}, "greater than 0"),

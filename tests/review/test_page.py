@@ -104,7 +104,7 @@ def test_corrections_by_keyboard_survive_a_kill_and_are_learned(
             expect(page.locator("#offline")).to_be_hidden()
         assert (data / "044.txt").read_text() == expected["044.png"] + " Half done.\n"
 
-    monkeypatch.setattr("cutline.model.folder._DEFAULT_FOLDER", model)
+    monkeypatch.setattr("cutline.model.folder._SHIPPED", {"default": model})
     settings = ("--set", "train.epochs=12", "--set", "train.learning_rate=0.01")
     ran = run("train", data, "--from", "default", "--out", tmp_path / "mine", *settings)
     assert ran.status == 0, ran.err

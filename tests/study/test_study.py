@@ -177,7 +177,7 @@ def test_results_of_other_data_or_a_newer_cutline_are_refused(run, done, file, t
     ("text", "said"),
     [
         ("seeds = [", "TOML"),
-        ("format = 3", "upgrade cutline"),
+        ("format = 4", "upgrade cutline"),
         ("seed = 1", "seed: no such key"),
         ("set.train.epoch = 1", "did you mean train.epochs"),
         ("set.train.seed = 1", "go in `seeds`"),

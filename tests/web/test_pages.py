@@ -416,9 +416,9 @@ def test_after_a_failed_download_the_site_joins_words_of_any_script_as_python_do
 
 
 @needs_real_data
-def test_the_default_site_gives_pythons_caption_for_90_percent_of_50_photos(browser, tmp_path):
+def test_the_small_site_gives_pythons_caption_for_90_percent_of_50_photos(browser, tmp_path):
     with skipping_without_the_hub():
-        export = cutline.export_model("default", tmp_path / "site", web=True, int8=True)
+        export = cutline.export_model("small", tmp_path / "site", web=True, int8=True)
     first, *others = sorted((DATA / "coco-sample" / "images").iterdir())
     paths = [as_a_phone_stores_it(first, tmp_path / "phone.jpg", 6), *others]
     with static_server(export.model) as server, visiting(browser, server.url) as page:

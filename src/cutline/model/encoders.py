@@ -6,7 +6,7 @@ A new family is a file in `networks/backbones/` and a row in `FAMILIES`. Nothing
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
-DEFAULT_ENCODER = "facebook/dinov2-small"
+SMALL_ENCODER = "facebook/dinov2-small"
 
 Config = Mapping[str, Any]
 """An encoder's `config.json`. Empty for one that has none."""
@@ -161,7 +161,7 @@ class KnownEncoder(NamedTuple):
 # The tag `tv_in1k` marks torchvision's weights, which are those of the empirical study.
 KNOWN_ENCODERS = {
     "dinov2-small": KnownEncoder(
-        DEFAULT_ENCODER,
+        SMALL_ENCODER,
         EncoderSize(22_056_576, 384, 384),
         gigaflops=12.2,
         stride=14,

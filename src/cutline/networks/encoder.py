@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from cutline.errors import CutlineError, ModelError, RecipeError, cause_of
 from cutline.files import cache_root, sha256_of
 from cutline.model.encoder_files import WEIGHTS_FILE, EncoderSource, weights_of
-from cutline.model.encoders import DEFAULT_ENCODER, family_of, known_encoder
+from cutline.model.encoders import SMALL_ENCODER, family_of, known_encoder
 from cutline.model.manifest import EncoderRecord, Preprocessing
 from cutline.networks.backbones import Backbone, read_tensors
 from cutline.networks.backbones.timm_model import timm_config, timm_hub_name
@@ -81,11 +81,11 @@ def load_encoder(settings: EncoderSettings, will_change: bool = False) -> Encode
         else:
             source = source.pinned_to(weights := source.fetch(WEIGHTS_FILE))
     except ModelError as error:
-        if known_encoder(settings.name) == known_encoder(DEFAULT_ENCODER):
+        if known_encoder(settings.name) == known_encoder(SMALL_ENCODER):
             raise
         raise ModelError(
             f"encoder.name: {error}. Or take another encoder, such as "
-            f"encoder.name={DEFAULT_ENCODER} or encoder.name=resnet-50"
+            f"encoder.name={SMALL_ENCODER} or encoder.name=resnet-50"
         ) from error
     inside = will_change or bool(settings.weights) or config is None
     return _built(settings, source, config, weights, inside)

@@ -17,7 +17,7 @@ from cutline.metrics.references import References
 from cutline.metrics.scorer import Scorer
 from cutline.metrics.tokenisers import TOKENISERS, fitting_tokeniser
 from cutline.model.decoders import decoder_parameters
-from cutline.model.encoders import DEFAULT_ENCODER, known_encoder
+from cutline.model.encoders import SMALL_ENCODER, known_encoder
 from cutline.model.folder import ModelFolder
 from cutline.model.manifest import MANIFEST_FILE
 from cutline.networks.devices import device_named
@@ -261,7 +261,7 @@ class Estimator:
 
 def _operations(recipe: Recipe, captions: Sequence[str]) -> tuple[float, float]:
     """Of a forward pass: the encoder's over a picture, and the decoder's over a caption."""
-    encoder = known_encoder(recipe.encoder.name) or known_encoder(DEFAULT_ENCODER)
+    encoder = known_encoder(recipe.encoder.name) or known_encoder(SMALL_ENCODER)
     assert encoder is not None
     text, size, words_of = recipe.text, recipe.encoder.image_size, word_splitter(recipe.text)
     said = [word for caption in captions for word in words_of(caption)[: text.max_words]]
