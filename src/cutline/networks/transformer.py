@@ -1,6 +1,6 @@
 """A compact transformer decoder. Its width is n, and its attention has k channels in g heads."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -13,6 +13,8 @@ from cutline.search import State
 
 _FIRST_DEVIATION = 0.02
 _LONGEST_WAVE = 1000
+# In bfloat16 a CPU compiles code for each new size of matrix, so sizes are rounded up to this.
+_ROWS_AT_A_TIME = 128
 
 
 @dataclass(frozen=True)
@@ -21,13 +23,19 @@ class Padding:
     """Each packed symbol's row; and below, its place in that row."""
     columns: Tensor
     shape: tuple[int, int]
+    spare: int = 0
+    """How many rows follow the packed symbols, and count for nothing."""
 
     def padded(self, packed: Tensor) -> Tensor:
         zeros = packed.new_zeros(self.shape[0] * self.shape[1], packed.shape[1])
-        return torch.unflatten(zeros.index_copy_(0, self._places, packed), 0, self.shape)
+        own = packed[: -self.spare] if self.spare else packed
+        return torch.unflatten(zeros.index_copy_(0, self._places, own), 0, self.shape)
 
     def packed(self, padded: Tensor) -> Tensor:
-        return padded.flatten(0, 1).index_select(0, self._places)
+        return padded.flatten(0, 1).index_select(0, self.with_spare(self._places))
+
+    def with_spare(self, indices: Tensor) -> Tensor:
+        return nn.functional.pad(indices, (0, self.spare))
 
     @property
     def _places(self) -> Tensor:
@@ -91,11 +99,15 @@ class Transformer(Decoder):
         """Equal to stepping. The symbols stay packed, and are padded only to attend."""
         state = self.start(features, embedding)
         by_caption, by_image = by_caption_and_by_image(captions, len(features))
-        whole = state.image[0].index_select(0, by_image.rows)
-        hidden = self._inputs(captions.inputs, by_caption.columns, whole)
+        if features.is_cpu and torch.is_autocast_enabled("cpu"):
+            spare = -len(captions.inputs) % _ROWS_AT_A_TIME
+            by_caption, by_image = (replace(it, spare=spare) for it in (by_caption, by_image))
+        packed = (captions.inputs, by_caption.columns, by_image.rows)
+        symbols, places, images = map(by_image.with_spare, packed)
+        hidden = self._inputs(symbols, places, state.image[0].index_select(0, images))
         for layer, keys, values in self._each_layer(state):
             hidden = layer(hidden, by_caption, by_image, keys, values)
-        return self.output(self.norm(hidden)), None
+        return self.output(self.norm(hidden))[: len(captions.inputs)], None
 
     def _each_layer(self, state: State) -> list[tuple["_Layer", Tensor, Tensor]]:
         own = list(zip(self.layers, state.image[1::2], state.image[2::2], strict=True))
