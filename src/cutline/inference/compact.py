@@ -215,6 +215,8 @@ class CompactEngine:
         states = [self._started(at, batch) for at in range(len(self.networks.decoders))]
         step, state = ensemble([decoder.step for _, decoder in self.networks.decoders], states)
         seeds = [it.seed for it in batch] if plan.temperature is not None else []
+        if self.networks.wording.chooses(plan):
+            plan = replace(plan, results=plan.width)
         return search(step, state, self.networks.spelling, plan, seeds)
 
     def _started(self, model: int, batch: Sequence[Encoded]) -> State:
@@ -229,6 +231,6 @@ class CompactEngine:
     def _worded(
         self, found: Sequence[Hypothesis], picture: Encoded, plan: Plan
     ) -> tuple[Caption, Hypothesis | None]:
-        said = self.networks.wording.captions(found, picture.sight, plan, self.keywords)
-        best, *others = (replace(caption, file_name=picture.name) for caption, _ in said)
-        return replace(best, alternatives=tuple(others)), said[0][1]
+        said = self.networks.wording.ranked(found, picture.sight, plan, self.keywords)
+        best, *others = (replace(it.caption, file_name=picture.name) for it in said)
+        return replace(best, alternatives=tuple(others)), said[0].hypothesis

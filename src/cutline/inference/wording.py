@@ -3,7 +3,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
+
+import numpy as np
 
 from cutline.inference.confidence import Confidence, Doubts, mean_probability
 from cutline.inference.engine import Caption
@@ -13,7 +15,7 @@ from cutline.names.bank import Bank, Name
 from cutline.names.finding import Finding, findings_in
 from cutline.names.keywords import keywords_of
 from cutline.names.nouns import Noun, nouns_in
-from cutline.names.plain import plain_caption
+from cutline.names.plain import is_no_photo, plain_caption
 from cutline.names.pointer import filled
 from cutline.search import Hypothesis
 from cutline.search.plan import Plan
@@ -21,13 +23,20 @@ from cutline.search.word_details import Word
 from cutline.text.vocabulary import Vocabulary
 
 
-@dataclass(frozen=True)
-class Sight:
+class Sight(NamedTuple):
     """What a picture's embedding tells."""
 
     finding: Finding | None
     distance: float
     """From the training pictures."""
+
+
+class Said(NamedTuple):
+    caption: Caption
+    hypothesis: Hypothesis | None
+    """None for a plain caption."""
+    nouns: Sequence[Noun] = ()
+    doubts: Doubts | None = None
 
 
 @dataclass(frozen=True)
@@ -36,7 +45,7 @@ class Wording:
     confidence: Confidence | None
     bank: Bank | None
     points: bool
-    may_be_plain: bool
+    has_plain_captions: bool
 
     @classmethod
     def of(cls, model: ModelFolder) -> Self:
@@ -51,33 +60,29 @@ class Wording:
         distances = self.confidence.distances(embedding[None]) if self.confidence else [0]
         return Sight(finding, float(distances[0]))
 
-    def captions(
+    def chooses(self, plan: Plan) -> bool:
+        """Whoever asks for an opening or for samples wants the decoder's words."""
+        return self.has_plain_captions and not plan.opening and plan.temperature is None
+
+    def ranked(
         self, found: Sequence[Hypothesis], sight: Sight, plan: Plan, keywords: int
-    ) -> list[tuple[Caption, Hypothesis | None]]:
-        """The best first, which has the keywords. A plain caption has no hypothesis."""
+    ) -> list[Said]:
+        """The best first, which has the keywords."""
         said = [self._said(it, sight) for it in found]
-        ranked: list[tuple[Caption, Hypothesis | None]] = [
-            (caption, hypothesis) for (caption, _, _), hypothesis in zip(said, found, strict=True)
-        ]
-        _, nouns, doubts = said[0]
-        # Whoever asks for an opening or for samples wants the decoder's words.
-        is_free = self.may_be_plain and not plan.opening and plan.temperature is None
-        if sight.finding and is_free and doubts and not _is_borne_out(doubts, sight):
-            ranked = [(_plain(sight.finding), None), *ranked][: plan.results]
-            nouns = []
+        if sight.finding and self.chooses(plan):
+            good = (it for it in said if _is_borne_out(it, sight.finding, sight.distance))
+            best = next(good, None) or _plain(sight.finding)
+            said = [best, *(it for it in said if it is not best)]
         if sight.finding and keywords:
-            best, hypothesis = ranked[0]
-            ranked[0] = (
-                replace(best, keywords=keywords_of(sight.finding, nouns, keywords)),
-                hypothesis,
-            )
-        return ranked
+            words = keywords_of(sight.finding, said[0].nouns, keywords)
+            said[0] = said[0]._replace(caption=replace(said[0].caption, keywords=words))
+        return said[: plan.results]
 
     def name_in(self, sight: Sight) -> Name | None:
         """What the pointer stands for."""
         return sight.finding.name if sight.finding and self.points else None
 
-    def _said(self, found: Hypothesis, sight: Sight) -> tuple[Caption, list[Noun], Doubts | None]:
+    def _said(self, found: Hypothesis, sight: Sight) -> Said:
         text = filled(self.vocabulary.decode(found.symbols).strip(), self.name_in(sight))
         nouns, doubts, trust = [], None, mean_probability(found)
         if self.confidence and self.confidence.nouns and sight.finding:
@@ -85,24 +90,19 @@ class Wording:
             doubts = Doubts.of(nouns, sight.finding)
         if self.confidence:
             trust = self.confidence.in_caption(found, sight.distance, doubts)
-        return Caption(text, found.log_probability, confidence=trust), nouns, doubts
+        return Said(Caption(text, found.log_probability, confidence=trust), found, nouns, doubts)
 
 
-def _is_borne_out(doubts: Doubts, sight: Sight) -> bool:
-    assert sight.finding is not None
-    thresholds = sight.finding.bank.listing.thresholds
-    weights = thresholds.borne_out
-    return (
-        weights[0]
-        + weights[1] * sight.distance
-        + weights[2] * doubts.weakest
-        + weights[3] * doubts.missed
-        > 0
-    )
+def _is_borne_out(said: Said, found: Finding, distance: float) -> bool:
+    if said.doubts is None:  # Its training captions had too few nouns to learn from.
+        return True
+    repeats_a_noun = len({it.name for it in said.nouns}) < len(said.nouns)
+    support = np.dot(found.bank.listing.thresholds.borne_out, (1, distance, *said.doubts))
+    return bool(support > 0) and not repeats_a_noun and not is_no_photo(found)
 
 
-def _plain(found: Finding) -> Caption:
-    return Caption(plain_caption(found), math.log(found.share), confidence=found.trust)
+def _plain(found: Finding) -> Said:
+    return Said(Caption(plain_caption(found), math.log(found.share), confidence=found.trust), None)
 
 
 def plain_words(caption: Caption) -> list[Word]:

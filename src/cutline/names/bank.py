@@ -62,14 +62,14 @@ class Thresholds(_Stored):
     under_broad: float = 0.2
     narrower: float = 0.6
     facets: dict[Facet, float] = {"medium": 0.95, "number": 0.75, "colour": 0.5, "setting": 0.5}
-    trust: tuple[float, float, float] = (-4.0, 3.0, 40.0)
-    borne_out: tuple[float, float, float, float] = (1.0, 0.0, 0.0, 0.0)
+    trust: tuple[float, float, float] = (-5.2, 2.4, 30.0)
+    borne_out: tuple[float, float, float, float] = (11.25, -45.0, 1.0, -30.0)
     keyword_fit: float = 0.07
     keyword_support: float = 1.0
     keyword_sharpness: float = 90.0
-    keyword_share: float = 0.04
+    keyword_share: float = 0.03
     beside_nouns: float = 0.1
-    narrow_keyword_share: float = 0.2
+    narrow_keyword_share: float = 0.15
     own_margin: float = 0.025
 
 

@@ -41,8 +41,15 @@ def _others(found: Finding, least: float) -> Iterator[int]:
     for name in sorted(shares, key=lambda it: -shares[it]):
         is_narrow = bank.names[name].broader >= 0 and bank.names[name].broader not in listing.broad
         needed = listing.thresholds.narrow_keyword_share if is_narrow else least
-        if shares[name] >= needed and name not in listing.broad:
+        if shares[name] >= needed and name not in listing.broad and not _has_lost(name, found):
             yield name
+
+
+def _has_lost(name: int, found: Finding) -> bool:
+    """To a sure subject of its own group, as "toaster" does to "microwave"."""
+    bank = found.bank
+    is_rival = bank.names[name].group == found.name.group and found.chosen not in bank.lineage(name)
+    return is_rival and found.share >= bank.listing.thresholds.narrower
 
 
 def _own(found: Finding, ours: Sequence[int]) -> Iterator[int]:

@@ -18,6 +18,14 @@ def plain_caption(found: Finding) -> str:
     return f"{text[0].upper()}{text[1:]}."
 
 
+def is_no_photo(found: Finding) -> bool:
+    """A decoder that learned from photos would describe it as one."""
+    medium = found.way("medium")
+    return found.bank.group_of(found.chosen).role == "kind" or (
+        bool(medium) and "photo" not in medium
+    )
+
+
 def _noun(found: Finding, is_many: bool) -> str:
     name = found.name
     if name.phrase or name.article == "the":

@@ -62,31 +62,29 @@ export class Captioner {
     if (!Number.isInteger(beam) || beam < 1) throw new Error("beam must be a whole number from 1");
     if (!Number.isInteger(keywords) || keywords < 0) throw new Error("keywords must be a whole number from 0");
     const [encoder, start, step] = this.#sessions;
-    const { size, points } = this.#settings;
+    const { size, points, plain } = this.#settings;
     const pixels = new ort.Tensor("uint8", await pixelsOf(picture, size), [1, size, size, 3]);
     const { features, embedding } = await encoder.run({ pixels });
     const found = this.#bank && new Finding(this.#bank, embedding.data);
     const read = points ? found.withName() : embedding.data;
     const state = await start.run({ features, embedding: new ort.Tensor("float32", read, [1, read.length]) });
-    const best = await search(step, { ...state }, this.#spelling, { ...this.#settings, beam });
-    const { nouns, ...said } = this.#worded(best, "context" in state, found, distanceOf(embedding.data, this.#trust));
-    return { ...said, keywords: found ? found.keywords(nouns, keywords) : [] };
+    const hypotheses = await search(step, { ...state }, this.#spelling, { ...this.#settings, beam });
+    const distance = distanceOf(embedding.data, this.#trust);
+    const said = hypotheses.map((it) => this.#worded(it, "context" in state, found, distance));
+    const best = plain ? said.find((it) => found.bearsOut(it, distance)) ?? found.plainly() : said[0];
+    const { nouns, doubts, ...caption } = best;
+    return { ...caption, keywords: found ? found.keywords(nouns, keywords) : [] };
   }
 
-  /** The decoder's caption, or a plain one if the encoder doesn't bear that out. */
-  #worded(best, attendsAhead, found, distance) {
+  #worded(hypothesis, attendsAhead, found, distance) {
     const { exact } = this.#spelling;
-    let words = wordsOf(best, attendsAhead, exact);
-    let text = exact ? joinedExactly(best.words) : joined(best.words, this.#settings);
+    let words = wordsOf(hypothesis, attendsAhead, exact);
+    let text = exact ? joinedExactly(hypothesis.words) : joined(hypothesis.words, this.#settings);
     if (this.#settings.points) [text, words] = [found.filled(text), found.filledWords(words)];
     const nouns = this.#trust?.nouns ? found.nounsIn(text, this.#trust.nouns) : [];
     const doubts = this.#trust?.nouns ? doubtsOf(nouns, found) : [];
-    if (this.#settings.plain && doubts.length && dot(found.bank.thresholds.borne_out, [1, distance, ...doubts]) <= 0) {
-      text = found.plainCaption();
-      words = text.split(" ").map((it) => ({ text: it, probability: found.share, attention: null }));
-      return { text, score: Math.log(found.share), confidence: found.trust, words, nouns: [] };
-    }
-    return { text, score: best.total, confidence: confidenceIn(best, distance, doubts, this.#trust), words, nouns };
+    const confidence = confidenceIn(hypothesis, distance, doubts, this.#trust);
+    return { text, score: hypothesis.total, confidence, words, nouns, doubts };
   }
 }
 
@@ -210,10 +208,12 @@ function choicesOf({ node, words, begun, steps }, { between, end, exact }, setti
   return node === between ? [...open, [end, null]] : open;
 }
 
+/** The best hypothesis; and the rest of the beam, for a model that chooses among them. */
 async function search(step, state, spelling, settings) {
   const carried = step.outputNames.filter((name) => name.startsWith(NEXT)).map((name) => name.slice(NEXT.length));
   const nothing = { symbol: spelling.start, node: spelling.first, total: 0, words: [], begun: "", ends: [], steps: [] };
-  const beams = new (settings.whole_words ? WordBeams : SymbolBeam)(nothing, spelling, settings);
+  const wanted = settings.plain ? settings.beam : 1;
+  const beams = new (settings.whole_words ? WordBeams : SymbolBeam)(nothing, spelling, { ...settings, wanted });
   while (beams.running.length) {
     const { running } = beams;
     const symbols = new ort.Tensor("int64", BigInt64Array.from(running, (it) => BigInt(it.symbol)), [1, running.length]);
@@ -227,8 +227,8 @@ async function search(step, state, spelling, settings) {
     beams.advance(choices, (choice) => continued(choice, outputs.attention, spelling));
     for (const name of carried) state[name] = rowsOf(outputs[NEXT + name], beams.running.map(({ row }) => row));
   }
-  if (!beams.best) throw new Error("the decoder's scores are not numbers");
-  return beams.best;
+  if (!beams.ended.length) throw new Error("the decoder's scores are not numbers");
+  return beams.ended.slice(0, wanted);
 }
 
 function continued({ parent, row, symbol, node, score }, attention, { between }) {
@@ -248,12 +248,12 @@ class SymbolBeam {
   }
 
   advance(choices, taken) {
-    const { beam: width, length_penalty: penalty } = this.settings;
+    const { beam: width, length_penalty: penalty, wanted } = this.settings;
     const rank = ({ parent, score }) => (parent.total + score) / (parent.steps.length + 1) ** penalty;
     const beam = choices.flat().sort((a, b) => rank(b) - rank(a)).slice(0, width).map(taken);
     // Unless lengths are weighed, totals only fall, and nothing can overtake a leader that has ended.
-    this.running = (penalty ? beam : beam.slice(0, 1)).some((it) => it.node) ? beam : [];
-    this.best = beam[0];
+    this.running = (penalty ? beam : beam.slice(0, wanted)).some((it) => it.node) ? beam : [];
+    this.ended = beam.filter((it) => !it.node);
   }
 }
 
@@ -267,14 +267,14 @@ class WordBeams {
     Object.assign(this, { running: [nothing], beams: [[nothing]], spelling, settings, room });
   }
 
-  get best() {
-    return this.beams.at(-1).find((path) => !path.node);
+  get ended() {
+    return this.beams.at(-1).filter((path) => !path.node);
   }
 
   advance(choices, taken) {
     const best = choices.map((own) => own.sort((a, b) => b.score - a.score).slice(0, this.room));
     let running = this.#continued(best, taken);
-    if (!running.length && !this.best) {
+    if (!running.length && !this.ended.length) {
       this.beams.length = Math.min(...this.running.map((path) => path.words.length)) + 1;
       running = this.#continued(best, taken);
     }
@@ -289,7 +289,8 @@ class WordBeams {
       paths.push(...this.#fill(length, choices.filter((_, row) => lengths[row] === length).flat(), taken));
     }
     paths.sort((a, b) => a.behind - b.behind);
-    if (!this.settings.length_penalty && this.best) paths = paths.filter((path) => path.total > this.best.total);
+    const toBeat = this.ended[this.settings.wanted - 1];
+    if (!this.settings.length_penalty && toBeat) paths = paths.filter((path) => path.total > toBeat.total);
     for (const path of paths.slice(this.room)) {
       this.beams[path.words.length] = this.beams[path.words.length].filter((it) => it !== path);
     }

@@ -153,7 +153,22 @@ export class Finding {
 
   // A plain caption
 
-  plainCaption() {
+  bearsOut({ nouns, doubts }, distance) {
+    if (!doubts.length) return true;
+    const medium = this.#way("medium");
+    const isNoPhoto = this.bank.groupOf(this.chosen).role === "kind" || (medium && !medium.includes("photo"));
+    const support = [1, distance, ...doubts].reduce((sum, it, at) => sum + it * this.bank.thresholds.borne_out[at], 0);
+    return support > 0 && !isNoPhoto && new Set(nouns.map((it) => it.name)).size === nouns.length;
+  }
+
+  /** No decoder wrote its words, so each is as likely as the whole, and has no attention. */
+  plainly() {
+    const text = this.#plainCaption();
+    const words = text.split(" ").map((it) => ({ text: it, probability: this.share, attention: null }));
+    return { text, score: Math.log(this.share), confidence: this.trust, words, nouns: [] };
+  }
+
+  #plainCaption() {
     const frame = this.#way("medium") || this.#way("setting") || "{}";
     const noun = this.#noun(OF_MANY.test(frame));
     return `${capitalised(saysTwice(frame, noun) ? noun : frame.split("{}").join(noun))}.`;
@@ -192,7 +207,9 @@ export class Finding {
     const { names, broad, thresholds } = this.bank;
     const needed = (name) => (names[name].broader >= 0 && !broad.includes(names[name].broader) ? thresholds.narrow_keyword_share : least);
     const shares = [...this.#sharesAt(thresholds.keyword_sharpness)].sort((a, b) => b[1] - a[1]);
-    return shares.filter(([name, share]) => share >= needed(name) && !broad.includes(name)).map(([name]) => name);
+    const isRival = (name) => names[name].group === this.name.group && !this.bank.lineage(name).includes(this.chosen);
+    const hasLost = (name) => isRival(name) && this.share >= thresholds.narrower;
+    return shares.filter(([name, share]) => share >= needed(name) && !broad.includes(name) && !hasLost(name)).map(([name]) => name);
   }
 
   #own(ours) {
