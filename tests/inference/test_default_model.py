@@ -1,6 +1,8 @@
 """The shipped model. Captioning with it fetches its encoder, so those tests need the hub once."""
 
+import json
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ from PIL import Image
 from real_data import DATA, needs_real_data
 
 import cutline
+from cutline.corpus.xmp_packet import KEYWORDS, XmpPacket
 from cutline.images import load_pixels
 from cutline.inference.onnx_encoder import OnnxEncoder
 from cutline.model.folder import ModelFolder
@@ -74,3 +77,13 @@ def test_int8_features_of_the_real_encoder_are_near_those_of_float32(captioner):
     )
     for one, other, most in zip(exact, rounded, (0.08, 0.14), strict=True):  # Grid and embedding.
         assert 1e-3 < np.linalg.norm(one - other) / np.linalg.norm(one) < most
+
+
+def test_its_keywords_reach_rows_and_sidecars(captioner, run, tmp_path):
+    keywords = list(captioner.caption(DEMO, keywords=5).keywords)
+    assert "cat" in keywords
+    job = ("caption", shutil.copy(DEMO, tmp_path), "--keywords", 5, "--format")
+    assert json.loads(run(*job, "jsonl").out)["keywords"] == keywords
+    run(*job, "xmp")
+    assert XmpPacket((tmp_path / "cat.jpg.xmp").read_bytes()).values(KEYWORDS) == keywords
+    assert run(*job, "sidecar", "--model", "small").refused("small has no names")
