@@ -96,3 +96,13 @@ def test_a_review_file_of_format_1_still_guards_a_persons_caption(run, model, tm
     asked = ("--format", "sidecar", "--existing", "overwrite", "--min-confidence", 0)
     assert "1 reviewed" in run("caption", tmp_path / "000.png", "--model", model, *asked).err
     assert (tmp_path / "000.txt").read_text() == "Mine.\n"
+
+
+def test_an_export_with_names_says_what_it_said():
+    """It is the model of `tests/knowing.py`."""
+    rows = json.loads((STORED / "names-format-1.json").read_text())
+    paths = [STORED / "shapes" / it["file_name"] for it in rows]
+    said = cutline.Captioner.load(STORED / "names-format-1").caption_many(paths, keywords=5)
+    for row, caption in zip(rows, said, strict=True):
+        assert (caption.text, list(caption.keywords)) == (row["text"], row["keywords"])
+        assert caption.confidence == pytest.approx(row["confidence"], abs=1e-3)

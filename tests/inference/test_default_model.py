@@ -1,4 +1,4 @@
-"""The shipped model. Captioning with it fetches its encoder, so those tests need the hub once."""
+"""The shipped models. Captioning fetches their encoders, so those tests need the hub once."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from default_model import skipping_without_the_hub
-from PIL import Image
+from PIL import Image, ImageDraw
 from real_data import DATA, needs_real_data
 
 import cutline
@@ -28,19 +28,56 @@ def captioner():
         return cutline.Captioner.load()
 
 
-def test_it_is_small_and_is_what_its_recipe_makes():
-    facts = cutline.info()
-    assert sum(path.stat().st_size for path in Path(facts["path"]).iterdir()) <= 10e6
-    assert facts["recipe"] == load_recipe("default-v1").updated({"search.whole_words": True}).flat()
+@pytest.mark.parametrize(("name", "megabytes"), [("default", 21), ("small", 9)])
+def test_each_is_compact_and_is_what_its_recipe_makes(name, megabytes):
+    facts = cutline.info(name)
+    assert sum(path.stat().st_size for path in Path(facts["path"]).iterdir()) <= megabytes * 1e6
+    assert facts["recipe"] == load_recipe(f"{name}-model").flat()
     sizes = ("decoder_parameters", "encoder_parameters", "symbols")
-    assert all(facts[key] == cutline.info(recipe="default-v1")[key] for key in sizes)
-    assert all(data["credit"] for data in facts["data"])
+    assert all(facts[key] == cutline.info(recipe=f"{name}-model")[key] for key in sizes)
+    assert facts["decoder_parameters"] <= 8e6
+    assert [it["name"] for it in facts["data"] if it["credit"]] == ["coco-6k", "coco-35k"]
+
+
+def test_a_folder_named_small_wins(model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert cutline.info("small")["encoder"] == "facebook/dinov2-small"
+    shutil.copytree(model, "small")
+    assert cutline.info("small")["encoder"] == cutline.info(model)["encoder"]
+
+
+def test_without_the_defaults_encoder_the_error_names_the_small_model(
+    run, tmp_path, new_cache, monkeypatch
+):
+    def unreachable(*arguments):
+        raise OSError("no route to the hub")
+
+    new_cache(tmp_path)
+    monkeypatch.setattr("cutline.model.encoder_files.cached_hub_file", lambda *arguments: None)
+    monkeypatch.setattr("cutline.model.encoder_files.hub_range", unreachable)
+    assert run("caption", DEMO).refused("can't download the encoder", "--model small")
+
+
+def test_pictures_unlike_photos_are_called_what_they_are(captioner):
+    page = Image.new("RGB", (400, 400), "white")
+    ImageDraw.Draw(page).text(
+        (9, 9), "Dear reader, this is a letter.\n" * 15, "black", font_size=22
+    )
+    chart = Image.new("RGB", (400, 300), "white")
+    (pen := ImageDraw.Draw(chart)).line([(40, 20), (40, 270), (380, 270)], "black", 2)
+    for at, height in enumerate((90, 170, 60, 220, 130)):
+        pen.rectangle((60 + 62 * at, 270 - height, 100 + 62 * at, 269), "steelblue")
+    blank = Image.new("RGB", (300, 200), "white")
+    said = list(captioner.caption_many([page, chart, blank]))
+    for caption, truth in zip(said, ("text|letter|document", "chart", "blank"), strict=True):
+        assert re.search(truth, caption.text)
+        assert caption.confidence > 0.1
 
 
 def test_it_sees_the_cat_in_the_demo_photo(captioner):
     demo, readme = captioner.caption(DEMO), (DEMO.parents[1] / "README.md").read_text("utf-8")
-    said = set(demo.text.split())
-    shown = set(re.search(r"^examples/cat.jpg\s+(.*)", readme, re.M)[1].split())
+    said = set(re.findall(r"\w+", demo.text))
+    shown = set(re.findall(r"\w+", re.search(r"^examples/cat.jpg\t([^\t\n]*)", readme, re.M)[1]))
     assert "cat" in said
     assert len(said & shown) >= 0.7 * len(said | shown)  # Processors round int8 apart.
     assert demo.confidence > 0.2
@@ -61,16 +98,20 @@ def test_odd_copies_of_a_photo_get_the_plain_ones_caption(captioner, tmp_path):
 
 
 @needs_real_data
-def test_it_describes_coco_photos_as_well_as_its_card_says(captioner):
-    card = Path(cutline.info()["path"], "README.md").read_text(encoding="utf-8")
+@pytest.mark.parametrize("name", ["default", "small"])
+def test_each_describes_coco_photos_as_well_as_its_card_says(name):
+    card = Path(cutline.info(name)["path"], "README.md").read_text(encoding="utf-8")
     promised = re.search(r"^\| 50 COCO val2017.*\| ([\d.]+) \(.*$", card, re.M)[1]
-    result = cutline.evaluate(DATA / "coco-sample", precision="fp32")
+    with skipping_without_the_hub():
+        result = cutline.evaluate(DATA / "coco-sample", name, precision="fp32")
     assert (result.images, result.split) == (50, "val")
     assert result.scores["cider"] == pytest.approx(float(promised), abs=1)
 
 
-def test_int8_features_of_the_real_encoder_are_near_those_of_float32(captioner):
-    model, pixels = ModelFolder.open("default"), load_pixels(DEMO, 224)[None]
+def test_int8_features_of_the_real_dinov2_are_near_those_of_float32():
+    with skipping_without_the_hub():
+        cutline.caption(DEMO, "small")
+    model, pixels = ModelFolder.open("small"), load_pixels(DEMO, 224)[None]
     exact, rounded = (
         OnnxEncoder.of(model, Speed(it, device="cpu"), alone=True).encode(pixels, alone=True)
         for it in ("fp32", "int8")

@@ -13,7 +13,7 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 ENCODER = "example/tiny-encoder"
-RECIPE = f"""format = 2
+RECIPE = f"""format = 3
 extends = "comic-256"
 
 [encoder]
@@ -43,7 +43,7 @@ precision = "float32"
 [search]
 whole_words = true
 """
-STUDY = """format = 2
+STUDY = """format = 3
 recipe = "recipe.toml"
 split = "val"
 

@@ -29,10 +29,10 @@ class Backbone(nn.Module, ABC):
     def forward(self, normalised: Tensor) -> tuple[Tensor, Tensor]:
         """(B, 3, S, S) → features (B, L, r) and an embedding (B, z)."""
 
-    @abstractmethod
     def hasten(self) -> None:
-        """Make a copy that will never learn as fast as it can be in bfloat16."""
+        """Make this, a copy that will never learn, as fast as it can be in bfloat16."""
 
+    @abstractmethod
     def stages(self) -> list[list[nn.Parameter]]:
         """The parameters in groups, from the pixels onwards."""
 

@@ -40,9 +40,10 @@ class Siglip(VisionTransformer):
     def hasten(self) -> None:
         super().hasten()
         # The two forms of GELU differ by less than bfloat16 rounds, and this is ten times as fast.
-        for block in self.network.encoder.layers:
+        network: Any = self.network
+        for block in network.encoder.layers:
             block.mlp.activation_fn = nn.GELU()
         # Torch's attention puts the batch second, and would copy its weights for every token.
-        self.network.head.register_forward_pre_hook(
+        network.head.register_forward_pre_hook(
             lambda _, inputs: inputs[0].transpose(0, 1).contiguous().transpose(0, 1)
         )
