@@ -63,7 +63,7 @@ class Thresholds(_Stored):
     narrower: float = 0.6
     facets: dict[Facet, float] = {"medium": 0.95, "number": 0.75, "colour": 0.5, "setting": 0.5}
     trust: tuple[float, float, float] = (-5.2, 2.4, 30.0)
-    borne_out: tuple[float, float, float, float] = (11.25, -45.0, 1.0, -30.0)
+    borne_out: tuple[float, float, float, float] = (18.2, -70.0, 1.0, -30.0)
     keyword_fit: float = 0.07
     keyword_support: float = 1.0
     keyword_sharpness: float = 90.0
