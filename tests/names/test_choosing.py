@@ -82,6 +82,10 @@ def found_in(world, fits, bank=None):
             {"an otter": 0.15, "drawing of an animal": 0.1, "the grass": 0.1},
             "A drawing of an otter.",
         ),
+        (
+            {"an otter": 0.15, "sketch of an animal": 0.1, "black and white animal": 0.1},
+            "A sketch of an otter.",
+        ),
         ({"plankton": 0.15, "several animals": 0.1, "green animal": 0.1}, "Green plankton."),
         ({"eiffel tower": 0.15, "several cups": 0.1}, "The Eiffel Tower."),
         ({"a chat": 0.15, "painting of a cup": 0.1}, "A screenshot of a chat."),

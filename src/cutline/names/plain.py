@@ -31,6 +31,8 @@ def _noun(found: Finding, is_many: bool) -> str:
     if name.phrase or name.article == "the":
         return name.with_article()
     colour = "" if _COLOURS & set(name.text.split()) else found.way("colour")
+    if colour == "black and white" and found.way("medium"):  # It is the picture that is.
+        colour = ""
     if name.plural and (is_many or found.way("number")):
         return f"{colour} {name.plural}".lstrip()
     if not (colour and name.article):

@@ -178,7 +178,8 @@ export class Finding {
     const { text, article, plural, phrase } = this.name;
     const whole = phrase || `${article} ${text}`.trimStart();
     if (phrase || article === "the") return whole;
-    const colour = COLOURS.test(text) ? "" : this.#way("colour");
+    let colour = COLOURS.test(text) ? "" : this.#way("colour");
+    if (colour === "black and white" && this.#way("medium")) colour = "";
     if (plural && (isMany || this.#way("number"))) return `${colour} ${plural}`.trimStart();
     if (!(colour && article)) return `${colour} ${whole}`.trimStart();
     return `${/^[aeiou]/.test(colour) ? "an" : "a"} ${colour} ${text}`;
