@@ -1,4 +1,4 @@
-"""Pictures a second, from file to text, with the default model and beam 3."""
+"""Pictures a second, from file to text, with a shipped model and beam 3."""
 
 import time
 from argparse import Namespace
@@ -24,7 +24,9 @@ from cutline.machine import Workers, usable_cores
 from cutline.model.folder import ModelFolder
 from cutline.options import Speed
 
-# Two operations for each product in DINOv2-small: 12 blocks over 257 tokens of 384 channels.
+# The speeds in docs/benchmarks.md are of this one's encoder. Two operations for each product in
+# it: 12 blocks over 257 tokens of 384 channels.
+_MODEL = "small"
 _ENCODER_OPERATIONS = 2 * (12 * (12 * 384 + 2 * 257) * 384 * 257 + 256 * 588 * 384)
 _BATCH_SIZES = {"cpu": (1, 4, 8, 16), "cuda": (16, 64, 128)}
 _PICTURES_A_CORE = 32
@@ -35,8 +37,9 @@ def run(asked: Namespace) -> None:
     originals = photos_in(asked.photos)
     photos = list(islice(cycle(originals), count))
     large = list(islice(cycle(_twelve_megapixels(originals[:16], asked.scratch)), count))
-    load = partial(cutline.Captioner.load, device=device)
+    load = partial(cutline.Captioner.load, _MODEL, device=device)
     usual, fp32, fast = load(), load(precision="fp32"), load(fast=True)
+    default = cutline.Captioner.load(device=device)
     words = fmean(len(it.text.split()) for it in usual.caption_many(photos))
     print(f"  {words:.1f} words a caption; the peers say {(tokens := round(words) + 1)} tokens")
 
@@ -50,6 +53,8 @@ def run(asked: Namespace) -> None:
             "ViT-GPT2": _at_its_best(peers.vit_gpt2(tokens, device), photos, device),
             "12 megapixels": ours(usual, large),
             "cutline": ours(usual, photos),
+            "default": ours(default, photos),
+            "default, with keywords": lambda: len(list(default.caption_many(photos, keywords=10))),
             "its encoder alone": encoder_alone(Speed(device=device), photos),
             "--fast": ours(fast, 3 * photos),
             "--precision fp32": ours(fp32, photos),
@@ -65,6 +70,8 @@ def run(asked: Namespace) -> None:
         ("torch's products", "matrix products"),
         ("cutline", "BLIP-base"),
         ("cutline", "ViT-GPT2"),
+        ("default", "BLIP-base"),
+        ("default", "default, with keywords"),
         ("its encoder alone", "cutline"),
         ("its encoder alone", "the fp32 encoder alone"),
         ("--fast", "--precision fp32"),
@@ -87,7 +94,7 @@ def photos_in(folder: Path) -> list[Path]:
 
 def encoder_alone(speed: Speed, photos: Sequence[Path]) -> Contestant:
     """On pixels that are already in memory."""
-    encoder = OnnxEncoder.of(ModelFolder.open("default"), speed)
+    encoder = OnnxEncoder.of(ModelFolder.open(_MODEL), speed)
     pixels = np.stack([load_pixels(path, encoder.size) for path in photos])
     batches = np.split(pixels, len(pixels) // encoder.batch)
     encoder.encode(batches[0])
@@ -132,7 +139,7 @@ def _twelve_megapixels(photos: Sequence[Path], folder: Path) -> list[Path]:
 
 def _show_where_time_goes(name: str, speed: Speed, photos: Sequence[Path]) -> None:
     """Each stage by itself, on one thread."""
-    model = ModelFolder.open("default")
+    model = ModelFolder.open(_MODEL)
     engine = CompactEngine.on_onnx([model], speed)
     engine.open()
     size = OnnxEncoder.of(model, speed).size

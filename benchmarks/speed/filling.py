@@ -25,7 +25,7 @@ _PICTURES_A_CORE = 64
 
 
 def run(asked: Namespace) -> None:
-    recipe, corpus = load_recipe("default"), read_corpus(asked.corpus)
+    recipe, corpus = load_recipe("default-v2"), read_corpus(asked.corpus)
     examples = tuple(corpus.split("train")[: _PICTURES_A_CORE * usable_cores()])
     encoder = load_encoder(recipe.encoder)
     hardware = Hardware.detect(recipe.train.precision, torch.device(asked.device))

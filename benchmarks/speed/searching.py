@@ -14,7 +14,7 @@ from cutline.options import Speed
 
 
 def run(asked: Namespace) -> None:
-    engine = CompactEngine.on_onnx([ModelFolder.open("default")], Speed())
+    engine = CompactEngine.on_onnx([ModelFolder.open("small")], Speed())
     together = engine.open().captioned_together
     encoded = engine.prepare([Source(path, None) for path in photos_in(asked.photos)[:64]])
     for beam, batch in ((3, together), (3, 1), (1, together), (1, 1)):

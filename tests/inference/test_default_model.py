@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -59,17 +60,15 @@ def test_without_the_defaults_encoder_the_error_names_the_small_model(
 
 
 def test_pictures_unlike_photos_are_called_what_they_are(captioner):
-    page = Image.new("RGB", (400, 400), "white")
-    ImageDraw.Draw(page).text(
-        (9, 9), "Dear reader, this is a letter.\n" * 15, "black", font_size=22
-    )
+    page, prose = Image.new("RGB", (600, 800), "white"), (DEMO.parents[1] / "LICENSE").read_text()
+    ImageDraw.Draw(page).text((40, 40), textwrap.fill(2 * prose, 70), "black", font_size=16)
     chart = Image.new("RGB", (400, 300), "white")
     (pen := ImageDraw.Draw(chart)).line([(40, 20), (40, 270), (380, 270)], "black", 2)
     for at, height in enumerate((90, 170, 60, 220, 130)):
         pen.rectangle((60 + 62 * at, 270 - height, 100 + 62 * at, 269), "steelblue")
     blank = Image.new("RGB", (300, 200), "white")
     said = list(captioner.caption_many([page, chart, blank]))
-    for caption, truth in zip(said, ("text|letter|document", "chart", "blank"), strict=True):
+    for caption, truth in zip(said, ("text|document", "chart", "blank"), strict=True):
         assert re.search(truth, caption.text)
         assert caption.confidence > 0.1
 

@@ -120,7 +120,7 @@ def test_concurrent_pictures_are_searched_together(model, pictures, monkeypatch)
     async def captioned():
         batcher = Batcher(cutline.Captioner.load(model))
         sources = [Source(content, None) for content, _ in 4 * pictures] + [Source(b"", None)]
-        answers = asyncio.gather(*(batcher.caption(it, False, False) for it in sources))
+        answers = asyncio.gather(*(batcher.caption(it, False, 0, False) for it in sources))
         asyncio.get_running_loop().call_soon(all_asked.set)
         return await answers
 
