@@ -17,7 +17,7 @@ def counts(recipe, words, settings):
     _, channels, embedding = encoder_size(load_recipe(recipe).encoder)
     with torch.device("meta"):
         network = resolve_name(DECODERS[decoder.kind].network)(
-            decoder, facts["symbols"], channels, embedding
+            decoder, facts["symbols"], channels, load_recipe(recipe).width_read(embedding)
         )
     return facts["decoder_parameters"], network._counted_parameters()
 

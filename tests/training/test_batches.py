@@ -41,19 +41,19 @@ def test_ties_exhaust_the_patience_but_having_no_validation_does_not(scores, sta
 def test_the_cache_outlives_its_process_and_drops_a_damaged_shard(model, tmp_path, monkeypatch):
     monkeypatch.setenv("CUTLINE_CACHE", str(tmp_path))
     record = ModelFolder.open(model).manifest.encoder
-    features = np.random.default_rng(0).normal(size=(3, 16, 96)).astype(np.float16)
+    features = np.random.default_rng(0).normal(size=(3, 16, 48)).astype(np.float16)
     cache = FeatureCache(record)
     a, b, c = b"a" * 32, b"b" * 32, b"c" * 32
-    cache.add(zip([a, b, c], features, features[:, 0, :48], strict=True))
+    cache.add(zip([a, b, c], features, features[:, 0], strict=True))
     assert np.array_equal(FeatureCache(record).read([c, a])[0], features[[2, 0]])
     assert a not in FeatureCache(record, "int8")
     assert a not in FeatureCache(record.model_copy(update={"sha256": "0" * 64}))
 
     (shard,) = cache.folder.iterdir()
-    shard.write_bytes(shard.read_bytes().replace(features[1, 5].tobytes(), bytes(2 * 96)))
+    shard.write_bytes(shard.read_bytes().replace(features[1, 5].tobytes(), bytes(2 * 48)))
     cache = FeatureCache(record)
     assert cache.lacking(map(View, [a, b, c])) == [View(b)]
-    cache.add([(b, features[1], features[1, 0, :48])])
+    cache.add([(b, features[1], features[1, 0])])
     assert np.array_equal(FeatureCache(record).read([b])[0], features[[1]])
 
     shard.write_bytes(shard.read_bytes()[:-100])

@@ -158,7 +158,7 @@ def test_corpora_train_together_and_a_missing_validation_split_is_held_out(shape
                 "decoder.attention": 64,
                 "decoder.heads": 64,
             },
-            "96 channels",
+            "48 channels",
         ),
     ],
 )

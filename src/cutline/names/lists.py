@@ -29,7 +29,8 @@ _COLOURS = (
     "gray", "silver", "gold", "black and white", "brown and white", "colorful",
 )  # fmt: skip
 
-# Where `inflect` gives another.
+# Where `inflect` gives another article, or another plural.
+_SPELLED_OUT = ("SUV", "LED")
 _PLURALS = {
     "person": "people", "man": "men", "mine": "mines", "bison": "bison", "Doberman": "Dobermans",
     "spitz": "spitzes", "spritz": "spritzes", "love-in-a-mist": "love-in-a-mist",
@@ -81,7 +82,8 @@ def read_entry(entry: str, broader: int = NOTHING_BROADER, group: int = 0) -> tu
     if mark or not text:
         article, plural = "the" if mark == "^" else "", ""
     else:
-        article, plural = _english().a(text).split()[0], _plural_of(text)
+        article = "an" if text.split()[0] in _SPELLED_OUT else _english().a(text).split()[0]
+        plural = _plural_of(text)
     name = Name(text, article, "" if phrase else plural, phrase, broader, group)
     return name, _asking(asked or name.with_article())
 
