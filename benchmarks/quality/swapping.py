@@ -32,5 +32,5 @@ def run(asked: Namespace) -> None:
                 pairs.append((example, " ".join(words), " ".join(swapped)))
     pictures, true, false = zip(*rng.sample(pairs, _PAIRS), strict=True)
     grounder = Grounder(ignore)
-    kept, changed = (image_scores(grounder(pictures, it))["siglip2"] for it in (true, false))
+    kept, changed = (image_scores([grounder(pictures, it)])["siglip2"] for it in (true, false))
     show_mean("% in which the person's caption scores higher", kept > changed, 100)
