@@ -84,6 +84,22 @@ def test_an_adapted_model_keeps_the_names_and_speaks_only_as_it_is_taught(knowin
     assert said.keywords == ("cross",)
 
 
+def test_a_run_takes_no_names_from_a_model_that_replaced_its_origin(model, knowing, photos):
+    def stop(event):
+        if getattr(event, "stage", "") == "Training":
+            raise KeyboardInterrupt
+
+    for path, text in photos.items():
+        Path(path).with_suffix(".txt").write_text(text)
+    origin, settings = shutil.copytree(model, "origin"), {"train.epochs": 1}
+    with pytest.raises(KeyboardInterrupt):
+        cutline.train("photos", "run", from_model=origin, settings=settings, on_event=stop)
+    assert not Path("run/model.json").exists()
+    shutil.rmtree(origin)
+    shutil.copytree(knowing, origin)
+    assert cutline.info(cutline.train("photos", "run", resume=True))["names"] == 0
+
+
 def test_a_users_names_go_into_a_copy(knowing, photos):
     # The tiny tokenizer knows few words, so the brackets say what each name means.
     listed = "Kreis [a circle]\r\n\r\n  Übereck  [a cross]\r\nKreis [a circle]\r\n"

@@ -27,7 +27,7 @@ def bank_for(
     recipe: Recipe, encoder: EncoderRecord, origin: Origin | None, folder: Path, listener: Listener
 ) -> Bank | None:
     if origin is not None:
-        return _inherited(recipe, Path(origin.path), folder)
+        return _inherited(recipe, origin, folder)
     if not (source := recipe.names.bank):
         return None
     if source == "everyday":
@@ -42,13 +42,16 @@ def bank_for(
     return bank
 
 
-def _inherited(recipe: Recipe, origin: Path, folder: Path) -> Bank | None:
+def _inherited(recipe: Recipe, origin: Origin, folder: Path) -> Bank | None:
     """A run can be resumed without its origin's folder, since its own has the bank too."""
     with suppress(ModelError):
         return Bank.of(ModelFolder.open(folder))
-    if not recipe.names.bank and not origin.is_dir():
-        return None
-    return Bank.of(ModelFolder.open(origin))
+    with suppress(ModelError):  # An upgrade may have put another model in the origin's place.
+        if (model := ModelFolder.open(Path(origin.path))).digest() == origin.digest:
+            return Bank.of(model)
+    if recipe.names.bank:
+        raise ModelError(f"{origin.path}: the run needs the names of the model that was there")
+    return None
 
 
 def everyday_bank(encoder: EncoderRecord, listener: Listener) -> Bank:
