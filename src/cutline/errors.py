@@ -52,6 +52,14 @@ class NotNumbersError(ModelError):
     """A decoder's scores or weights are NaN or infinite."""
 
 
+class DeviceError(CutlineError):
+    """A GPU can't open or run a graph."""
+
+
+class DeviceWarning(RuntimeWarning):
+    """A GPU failed, and the CPU does its work."""
+
+
 class MissingExtraError(CutlineError):
     """An optional dependency is not installed."""
 

@@ -1,7 +1,6 @@
 """The rebuilt DINOv2 and SigLIP graphs, against `transformers`."""
 
 import math
-import shutil
 from functools import partial
 from itertools import product
 
@@ -193,14 +192,3 @@ def test_an_encoder_that_only_looks_like_dinov2_runs_as_it_was_traced(tmp_path):
 def test_auto_takes_int8_only_where_it_is_faster(encoders, monkeypatch, is_fast, precision):
     monkeypatch.setattr(running, "has_fast_int8", lambda: is_fast)
     assert OnnxEncoder.from_traced(encoders[1], Speed(device="cpu")).precision == precision
-
-
-@pytest.mark.skipif(bool(shutil.which("nvidia-smi")), reason="CUDA may really start here")
-@pytest.mark.filterwarnings("ignore:Specified provider")
-def test_a_provider_that_cannot_start_is_passed_over_unless_it_was_asked_for(encoders, monkeypatch):
-    with pytest.raises(CutlineError, match="onnxruntime-gpu"):
-        OnnxEncoder.from_traced(encoders[1], Speed(device="cuda"))
-    monkeypatch.setattr(running, "is_installed", lambda device: True)
-    assert OnnxEncoder.from_traced(encoders[1], Speed()).device == "cpu"
-    with pytest.raises(CutlineError, match=r"--device cuda: .*couldn't start"):
-        OnnxEncoder.from_traced(encoders[1], Speed(device="cuda"))

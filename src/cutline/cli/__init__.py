@@ -14,7 +14,7 @@ import typer
 
 from cutline._version import VERSION
 from cutline.cli import alt, caption, commands, review
-from cutline.cli.console import NOTHING_DONE, SOME_FAILED, complain, guard_streams
+from cutline.cli.console import NOTHING_DONE, SOME_FAILED, complain, guard_streams, showing_warnings
 from cutline.errors import CutlineError, explained
 
 app = typer.Typer(
@@ -81,8 +81,9 @@ def main() -> None:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     try:
         try:
-            # On Windows, Typer would take the name `IMG[1].jpg` for a glob, even in quotes.
-            app(prog_name="cutline", windows_expand_args=False)
+            with showing_warnings():
+                # On Windows, Typer would take the name `IMG[1].jpg` for a glob, even in quotes.
+                app(prog_name="cutline", windows_expand_args=False)
         finally:
             sys.stdout.flush()
     except BrokenPipeError:  # As `head` leaves it, which is no news.

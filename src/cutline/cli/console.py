@@ -5,13 +5,14 @@ import io
 import os
 import sys
 import time
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, TextIO
 
 import typer
 
-from cutline.errors import printable
+from cutline.errors import DeviceWarning, printable
 from cutline.events import Listener, Notice, Progress
 
 if TYPE_CHECKING:
@@ -28,6 +29,24 @@ def say(text: str) -> None:
 
 def warn(text: str) -> None:
     say(f"warning: {text}")
+
+
+@contextmanager
+def showing_warnings() -> Iterator[None]:
+    """The library's own as one line, without Python's file name and source."""
+    usual = warnings.showwarning
+
+    def show(message: Warning | str, *where: Any, **more: Any) -> None:
+        if isinstance(message, DeviceWarning):
+            warn(str(message))
+        else:
+            usual(message, *where, **more)
+
+    warnings.showwarning = show
+    try:
+        yield
+    finally:
+        warnings.showwarning = usual
 
 
 def complain(text: str) -> None:

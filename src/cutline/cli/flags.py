@@ -30,7 +30,7 @@ PrecisionFlag = Annotated[
 ]
 Fast = Annotated[bool, Option("--fast", help="Several times as fast, for worse captions.")]
 DeviceFlag = Annotated[
-    Device, Option("--device", help="Where the encoder runs. auto takes CUDA if it is installed.")
+    Device, Option("--device", help="Where the model runs. auto takes CUDA if it works.")
 ]
 TrainingDevice = Annotated[
     str,

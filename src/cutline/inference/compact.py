@@ -2,10 +2,11 @@
 
 import threading
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
-from typing import NamedTuple, Protocol, Self
+from functools import partial
+from typing import NamedTuple, Protocol, Self, cast
 
 import numpy as np
 
@@ -14,19 +15,20 @@ from cutline.images import Pixels, load_pixels
 from cutline.inference.engine import About, Caption, Pace, Source
 from cutline.inference.onnx import Array, OnnxDecoder
 from cutline.inference.onnx_encoder import OnnxEncoder
+from cutline.inference.placement import place
 from cutline.inference.wording import Sight, Wording, filled_words, plain_words
 from cutline.machine import usable_cores
 from cutline.model.decoders import DECODERS
 from cutline.model.folder import ModelFolder
 from cutline.names.pointer import with_names
-from cutline.options import SearchOptions, Speed
+from cutline.options import Device, SearchOptions, Speed
 from cutline.search import Hypothesis, State, Step
 from cutline.search.beam import ensemble, search
 from cutline.search.plan import Plan
 from cutline.search.rules import Spelling
 from cutline.search.word_details import Word, retrace
 
-_SEARCH_BATCH = 16
+_SEARCH_BATCH, _GPU_SEARCH_BATCH = 16, 64
 
 
 class Encoded(NamedTuple):
@@ -59,31 +61,38 @@ class Networks:
     def __init__(
         self,
         models: Sequence[ModelFolder],
-        open_encoder: Callable[[ModelFolder, bool], _Encoder],
-        open_decoder: Callable[[ModelFolder], _Decoder],
+        open_encoder: Callable[[ModelFolder, str, bool], _Encoder],
+        open_decoder: Callable[[ModelFolder, str], _Decoder],
+        on_a_device: Callable[[Callable[[str], None]], None],
         workers: int,
     ) -> None:
+        """`on_a_device` calls what it is given with a device, and may try another if that fails."""
         self.models, self.workers, self._lock = models, workers, threading.Lock()
         self._open_encoder, self._open_decoder = open_encoder, open_decoder
+        self._on_a_device = on_a_device
         self.encoders: list[_Encoder] = []
         self.decoders: list[tuple[int, _Decoder]] = []
         """Each with its encoder's place: models that share an encoder share its work."""
 
     def open(self, alone: bool) -> None:
         with self._lock:
-            if self.decoders:
-                return
-            encoders = [(model.manifest.encoder, model.manifest.exported) for model in self.models]
-            distinct = dict(zip(encoders, self.models, strict=True))
-            with ThreadPoolExecutor(1) as beside:  # Opening is much of one picture's time.
-                decoders = beside.map(self._open_decoder, self.models)
-                wording = beside.submit(Wording.of, self.models[0])
-                self.encoders = [self._open_encoder(model, alone) for model in distinct.values()]
-                self.spelling = Spelling(self.models[0].vocabulary)
-                self.wording = wording.result()
-                self.decoders = list(
-                    zip(map(list(distinct).index, encoders), decoders, strict=True)
-                )
+            if not self.decoders:
+                self._on_a_device(partial(self._open_on, alone=alone))
+
+    def _open_on(self, device: str, alone: bool) -> None:
+        encoders = [(model.manifest.encoder, model.manifest.exported) for model in self.models]
+        distinct = dict(zip(encoders, self.models, strict=True))
+        with ThreadPoolExecutor(1) as beside:  # Opening is much of one picture's time.
+            decoders: Iterable[_Decoder] = beside.map(
+                lambda it: self._open_decoder(it, device), self.models
+            )
+            wording = beside.submit(Wording.of, self.models[0])
+            if device != "cpu":  # A GPU that fails shows it before an encoder is prepared for it.
+                decoders = list(decoders)
+            self.encoders = [self._open_encoder(it, device, alone) for it in distinct.values()]
+            self.device, self.spelling = device, Spelling(self.models[0].vocabulary)
+            self.wording = wording.result()
+            self.decoders = list(zip(map(list(distinct).index, encoders), decoders, strict=True))
 
 
 @dataclass(frozen=True)
@@ -100,12 +109,13 @@ class CompactEngine:
 
     @classmethod
     def on_onnx(cls, models: Sequence[ModelFolder], speed: Speed) -> Self:
-        def open_encoder(model: ModelFolder, alone: bool) -> OnnxEncoder:
-            return OnnxEncoder.of(model, speed, alone)
+        def open_encoder(model: ModelFolder, device: str, alone: bool) -> OnnxEncoder:
+            return OnnxEncoder.of(model, replace(speed, device=cast(Device, device)), alone)
 
         for model in models:
             model.check_has_graphs()
-        return cls.of(Networks(models, open_encoder, OnnxDecoder, usable_cores()), speed)
+        placed = partial(place, models, speed)
+        return cls.of(Networks(models, open_encoder, OnnxDecoder, placed, usable_cores()), speed)
 
     @property
     def about(self) -> About:
@@ -156,7 +166,8 @@ class CompactEngine:
     def open(self, alone: bool = False) -> Pace:
         self.networks.open(alone)
         together = max(encoder.batch for encoder in self.networks.encoders)
-        return Pace(self.networks.workers, together, _SEARCH_BATCH)
+        searched = _GPU_SEARCH_BATCH if self.networks.device == "cuda" else _SEARCH_BATCH
+        return Pace(self.networks.workers, together, searched)
 
     def prepare(self, sources: Sequence[Source], alone: bool = False) -> list[Encoded | ImageError]:
         read = [self._read(source) for source in sources]

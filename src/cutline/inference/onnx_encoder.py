@@ -12,13 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cutline.errors import CutlineError, ModelError, cause_of
+from cutline.errors import CutlineError, ModelError
 from cutline.files import cache_folder, cache_root, write_whole, written_aside
 from cutline.images import Pixels, load_pixels
 from cutline.inference.onnx import (
     Array,
     Session,
-    is_installed,
     open_session,
     precision_of,
     read_weights,
@@ -38,7 +37,6 @@ _LARGEST_FP32_ERROR, _LARGEST_INT8_ERROR = 1e-3, 0.25
 
 _CHUNK_BYTES = 1 << 18
 _GPU_BATCH = 8
-_PROVIDER_PACKAGES = {"cuda": "onnxruntime-gpu in place of onnxruntime", "coreml": "a Mac"}
 
 
 class Form(NamedTuple):
@@ -196,7 +194,7 @@ class OnnxEncoder:
             size = encoder.size if speed.fast else model.manifest.encoder.preprocessing.size
         else:
             whole = partial(_open_whole, model)
-            encoder, size = _on_a_device(speed, lambda it: cls(whole, it, alone)), exported.size
+            encoder, size = cls(whole, _device_of(speed), alone), exported.size
             if speed.precision not in ("auto", encoder.precision) or speed.fast > exported.fast:
                 flag = "--fast" if speed.fast > exported.fast else f"--precision {speed.precision}"
                 raise CutlineError(f"{flag}: {model.path} runs only as it was exported")
@@ -207,6 +205,8 @@ class OnnxEncoder:
             [record.embedding],
         ]:
             raise ModelError(f"{path}: doesn't take and give what the model's encoder does")
+        if encoder.device != "cpu":  # Some of a GPU's faults show only when a graph is run.
+            encoder.encode(np.zeros((1, size, size, 3), np.uint8))
         return encoder
 
     @classmethod
@@ -221,7 +221,7 @@ class OnnxEncoder:
                 raise traced.cannot("--fast" if speed.fast else "--precision int8")
             return cls(partial(open_encoder, traced, None), device, alone)
 
-        encoder = _on_a_device(speed, opened_on)
+        encoder = opened_on(_device_of(speed))
         if speed.precision == "int8" != encoder.precision:
             raise CutlineError(
                 f"--precision int8: {traced.record.name} would lose too much by it; take fp32"
@@ -231,7 +231,7 @@ class OnnxEncoder:
     def encode(self, pixels: Pixels, alone: bool = False) -> tuple[Array, Array]:
         """(B, S, S, 3) → features (B, L, r) and an embedding (B, z)."""
         session, firsts = self._session(alone), range(0, len(pixels), self.batch)
-        with running(self._name):
+        with running(self._name, self.device):
             parts = [session.run(None, {"pixels": pixels[at : at + self.batch]}) for at in firsts]
         features, embedding = map(np.concatenate, zip(*parts, strict=True))
         return features, embedding
@@ -249,18 +249,6 @@ def _open_whole(model: ModelFolder, threads: int, device: str) -> Session:
         return open_session(model.graph(ENCODER_GRAPH), threads=threads, device=device)
 
 
-def _on_a_device(speed: Speed, opened_on: Callable[[str], OnnxEncoder]) -> OnnxEncoder:
-    if speed.device == "auto" and speed.precision != "int8" and is_installed("cuda"):
-        with suppress(Exception):  # The package may be there without a GPU or its drivers.
-            return opened_on("cuda")
-    if speed.device in ("auto", "cpu"):
-        return opened_on("cpu")
-    if not is_installed(speed.device):
-        raise CutlineError(
-            f"--device {speed.device}: this ONNX Runtime has no such provider; that takes "
-            f"{_PROVIDER_PACKAGES[speed.device]}"
-        )
-    try:
-        return opened_on(speed.device)
-    except Exception as error:
-        raise CutlineError(f"--device {speed.device}: {cause_of(error)}") from error
+def _device_of(speed: Speed) -> str:
+    """Only `placement.py` makes a GPU of `auto`, for a model's encoder and decoder together."""
+    return "cpu" if speed.device == "auto" else speed.device

@@ -24,18 +24,20 @@ def torch_engine(
         model.check_has_weights("--backend torch")
     networks = Networks(
         models,
-        lambda model, alone: TorchEncoder(model, chosen),
-        lambda model: TorchDecoder(model, chosen, may_import),
+        lambda model, kind, alone: TorchEncoder(model, chosen),
+        lambda model, kind: TorchDecoder(model, chosen, may_import),
+        lambda open_on: open_on(chosen.type),
         workers=1,  # Torch has threads of its own.
     )
     return CompactEngine.of(networks, Speed())
 
 
 class TorchEncoder:
-    batch, precision = 4, "fp32"
+    precision = "fp32"
 
     def __init__(self, model: ModelFolder, device: torch.device) -> None:
         manifest, self._device = model.manifest, device
+        self.batch = 4 if device.type == "cpu" else 32
         self.size = manifest.encoder.preprocessing.size
         encoder = reload_encoder(manifest.recipe.encoder, manifest.encoder, model.path)
         self._encoder = encoder.to(self._device)
