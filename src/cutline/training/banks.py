@@ -15,7 +15,7 @@ from cutline.files import cache_folder, cache_root, write_whole
 from cutline.model.encoder_files import shape_of
 from cutline.model.encoders import family_of
 from cutline.model.folder import DEFAULT_MODEL, ModelFolder
-from cutline.model.manifest import EncoderRecord
+from cutline.model.manifest import MANIFEST_FILE, EncoderRecord
 from cutline.names.bank import Bank, Floats
 from cutline.names.lists import everyday
 from cutline.networks.text_encoder import embed_texts
@@ -26,10 +26,26 @@ from cutline.training.checkpoint import Origin
 def bank_for(
     recipe: Recipe, encoder: EncoderRecord, origin: Origin | None, folder: Path, listener: Listener
 ) -> Bank | None:
-    if origin is not None:
-        return _inherited(recipe, origin, folder)
-    if not (source := recipe.names.bank):
+    """A resumed run takes the copy in its own folder, and the source only if that is damaged."""
+    if origin is None and not recipe.names.bank:
         return None
+    damage = None
+    if (folder / MANIFEST_FILE).exists():
+        try:
+            return Bank.of(ModelFolder.open(folder))
+        except ModelError as error:
+            damage = error
+    try:
+        return (
+            _inherited(recipe, origin) if origin else _named(recipe.names.bank, encoder, listener)
+        )
+    except ModelError as error:
+        if damage is None:
+            raise
+        raise damage from error
+
+
+def _named(source: str, encoder: EncoderRecord, listener: Listener) -> Bank:
     if source == "everyday":
         if not (family := family_of(shape_of(encoder))) or not family.knows_text:
             raise RecipeError(f"names.bank: it needs a SigLIP encoder, and {encoder.name} is none")
@@ -42,12 +58,14 @@ def bank_for(
     return bank
 
 
-def _inherited(recipe: Recipe, origin: Origin, folder: Path) -> Bank | None:
-    """A run can be resumed without its origin's folder, since its own has the bank too."""
-    with suppress(ModelError):
-        return Bank.of(ModelFolder.open(folder))
-    with suppress(ModelError):  # An upgrade may have put another model in the origin's place.
-        if (model := ModelFolder.open(Path(origin.path))).digest() == origin.digest:
+def _inherited(recipe: Recipe, origin: Origin) -> Bank | None:
+    try:
+        model = ModelFolder.open(Path(origin.path))
+    except ModelError:
+        if recipe.names.bank and Path(origin.path, MANIFEST_FILE).exists():
+            raise  # It is damaged, and not gone.
+    else:
+        if model.digest() == origin.digest:  # An upgrade may have put another in its place.
             return Bank.of(model)
     if recipe.names.bank:
         raise ModelError(f"{origin.path}: the run needs the names of the model that was there")
