@@ -70,6 +70,8 @@ class _Epoch:
 
     def __call__(self) -> int:
         for number, batch in enumerate(self.batches):
+            if number + 1 < len(self.batches):
+                self._updater.expect(self.batches[number + 1], (0, number + 1))
             self._updater.update(batch, 1e-4, (0, number))
         return sum(len(sample.captions) for batch in self.batches for sample in batch)
 

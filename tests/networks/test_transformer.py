@@ -2,6 +2,7 @@ import pytest
 import torch
 from torch import nn
 
+from cutline.networks import transformer
 from cutline.networks.decoder import Decoder
 from cutline.networks.transformer import Transformer
 from cutline.recipe import DecoderSettings
@@ -23,7 +24,11 @@ def built(**settings):
 @pytest.mark.parametrize(
     "settings", [{}, {"share_layers": True, "attention": 6}, {"share_embeddings": True}]
 )
-def test_whole_captions_give_what_stepping_with_cached_keys_and_values_does(settings):
+@pytest.mark.parametrize("as_on_cuda", [False, True])
+def test_whole_captions_give_what_stepping_with_cached_keys_and_values_does(
+    settings, as_on_cuda, monkeypatch
+):
+    monkeypatch.setattr(transformer, "_is_on_cuda", lambda tensor: as_on_cuda)
     decoder, features, embedding = built(**settings)
     captions, _ = pack_captions(CAPTIONS, torch.device("cpu"))
     found = []
@@ -32,6 +37,22 @@ def test_whole_captions_give_what_stepping_with_cached_keys_and_values_does(sett
         loss = nn.functional.nll_loss(scores, captions.targets)
         found.append((scores, *torch.autograd.grad(loss, list(decoder.parameters()))))
     torch.testing.assert_close(*found)
+
+
+@pytest.mark.parametrize(("is_training", "rate"), [(True, 0.25), (False, 0.0)])
+def test_cuda_fuses_both_attentions_with_dropout_only_on_the_images(is_training, rate, monkeypatch):
+    fused, asked = nn.functional.scaled_dot_product_attention, []
+
+    def watched(*tensors, **how):
+        assert all(it.stride(-1) == 1 for it in tensors)  # Or no fused kernel would take them.
+        asked.append((how["is_causal"], how["dropout_p"]))
+        return fused(*tensors, **how)
+
+    monkeypatch.setattr(transformer, "_is_on_cuda", lambda tensor: True)
+    monkeypatch.setattr(nn.functional, "scaled_dot_product_attention", watched)
+    decoder, features, embedding = built(attention_dropout=0.25)
+    decoder.train(is_training)(features, embedding, pack_captions(CAPTIONS, features.device)[0])
+    assert asked == [(True, 0.0), (False, rate)] * 2
 
 
 def test_a_layer_is_torchs_own_decoder_layer():

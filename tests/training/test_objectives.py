@@ -79,7 +79,7 @@ def test_the_likelihood_is_equation_11(settings, general_pass):
     each = [stepped(network, features[n], embedding[n], it) for n in range(3) for it in captions[n]]
     plain = sum(surprise for surprise, _ in each) / (2 + 4 + 3 + 5)
     plain = plain + 0.7 * sum(((1 - it) ** 2).mean() for _, it in each if it is not None) / 4
-    assert reported == pytest.approx(plain.item())
+    assert reported.item() == pytest.approx(plain.item())
     assert_same_gradients(network, loss, plain)
 
 

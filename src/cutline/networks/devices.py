@@ -1,8 +1,9 @@
-"""The devices that torch sees, and what they are fast at."""
+"""The devices that torch sees, what they are fast at, and sending tensors to them."""
 
 import re
 
 import torch
+from torch import Tensor
 
 from cutline.errors import CutlineError
 
@@ -38,3 +39,16 @@ def has_matrix_unit() -> bool:
     """With AMX, torch in bfloat16 encodes twice as fast as ONNX Runtime in int8, and closer."""
     probe = getattr(torch.cpu, "_is_amx_tile_supported", None)
     return bool(probe and probe())
+
+
+def pinned(tensor: Tensor, device: torch.device) -> Tensor:
+    """In memory that a CUDA device can copy from by itself."""
+    if device.type != "cuda":
+        return tensor
+    with torch.cuda.device(device):  # Pinning would otherwise start the first GPU too.
+        return tensor.pin_memory()
+
+
+def sent(tensor: Tensor, device: torch.device) -> Tensor:
+    """From the host. A plain `to` would wait until a CUDA device had done all its queued work."""
+    return pinned(tensor, device).to(device, non_blocking=device.type == "cuda")

@@ -5,8 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from cutline.networks.decoder import Captions, Decoder
+from cutline.networks.decoder import Captions, Decoder, for_each_caption
+from cutline.networks.devices import sent
 from cutline.networks.layers import Dropout, output_layer
 from cutline.recipe import DecoderSettings
 from cutline.search import State
@@ -15,6 +17,8 @@ _FIRST_DEVIATION = 0.02
 _LONGEST_WAVE = 1000
 # In bfloat16 a CPU compiles code for each new size of matrix, so sizes are rounded up to this.
 _ROWS_AT_A_TIME = 128
+# Not cuDNN's, which makes a plan for each new shape, and batches differ in theirs.
+_FUSED_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 @dataclass(frozen=True)
@@ -98,7 +102,12 @@ class Transformer(Decoder):
     ) -> tuple[Tensor, Tensor | None]:
         """Equal to stepping. The symbols stay packed, and are padded only to attend."""
         state = self.start(features, embedding)
-        by_caption, by_image = by_caption_and_by_image(captions, len(features))
+        by_caption = _by_caption(captions)
+        if _is_on_cuda(features):
+            # To learn how long an image's row must be, the host would have to wait for the GPU.
+            state, by_image = for_each_caption(state, captions), by_caption
+        else:
+            by_image = _by_image(captions.images[by_caption.rows], len(features))
         if features.is_cpu and torch.is_autocast_enabled("cpu"):
             spare = -len(captions.inputs) % _ROWS_AT_A_TIME
             by_caption, by_image = (replace(it, spare=spare) for it in (by_caption, by_image))
@@ -168,15 +177,27 @@ class _Layer(nn.Module):
     ) -> Tensor:
         said = by_caption.padded(self.caption_in(hidden)).chunk(3, dim=-1)
         query, said_keys, said_values = map(self._by_head, said)
-        # Torch's fused attention takes over half as long again for a whole step, on a CPU.
-        later = query.new_full((query.shape[2],) * 2, -torch.inf).triu(1)
-        recalled = self._weights(query, said_keys.mT, later) @ said_values
+        recalled = self._attended(query, said_keys.mT, said_values, is_causal=True)
         hidden = hidden + self.dropout(self.caption_out(by_caption.packed(_joined(recalled))))
         query = self._by_head(by_image.padded(self.image_in(hidden)))
-        seen = self.attention_dropout(self._weights(query, keys)) @ values
+        seen = self._attended(query, keys, values, is_causal=False)
         hidden = hidden + self.dropout(self.image_out(by_image.packed(_joined(seen))))
         result: Tensor = hidden + self.dropout(self.feed_forward(hidden))
         return result
+
+    def _attended(self, query: Tensor, keys: Tensor, values: Tensor, is_causal: bool) -> Tensor:
+        """Attention to the caption is causal, and that to the image has dropout."""
+        if _is_on_cuda(query):  # On a CPU, a whole update would take over half as long again.
+            rate = self.attention_dropout.p if self.training and not is_causal else 0.0
+            with sdpa_kernel(_FUSED_KERNELS):
+                return nn.functional.scaled_dot_product_attention(
+                    query, keys.mT.contiguous(), values, dropout_p=rate, is_causal=is_causal
+                )
+        if is_causal:
+            later = query.new_full((query.shape[2],) * 2, -torch.inf).triu(1)
+            return self._weights(query, keys, later) @ values
+        weights: Tensor = self.attention_dropout(self._weights(query, keys))
+        return weights @ values
 
     def _weights(self, query: Tensor, keys: Tensor, mask: Tensor | None = None) -> Tensor:
         scores = (query * self.scale) @ keys
@@ -191,13 +212,20 @@ def _joined(by_head: Tensor) -> Tensor:
     return by_head.transpose(-3, -2).flatten(-2)
 
 
-def by_caption_and_by_image(captions: Captions, images: int) -> tuple[Padding, Padding]:
-    """A row for each caption; and a row for each image, which holds all its captions' symbols."""
+def _is_on_cuda(tensor: Tensor) -> bool:
+    return tensor.is_cuda
+
+
+def _by_caption(captions: Captions) -> Padding:
+    """A row for each caption."""
     count, device = len(captions.images), captions.images.device
-    running = torch.tensor(captions.running, device=device)
-    steps, owners = (torch.arange(count, device=device) < running[:, None]).nonzero(as_tuple=True)
-    rows = captions.images[owners]
+    running = torch.tensor(captions.running)
+    steps, owners = (torch.arange(count) < running[:, None]).nonzero(as_tuple=True)
+    return Padding(sent(owners, device), sent(steps, device), (count, len(running)))
+
+
+def _by_image(rows: Tensor, images: int) -> Padding:
+    """A row for each image, which holds all its captions' symbols. `rows` has each symbol's."""
     so_far = torch.nn.functional.one_hot(rows, images).cumsum(dim=0)
     columns = so_far.gather(1, rows[:, None])[:, 0] - 1
-    by_image = Padding(rows, columns, (images, int(so_far[-1].max())))
-    return Padding(owners, steps, (count, len(running))), by_image
+    return Padding(rows, columns, (images, int(so_far[-1].max())))

@@ -21,6 +21,7 @@ from cutline.events import Listener, Notice
 from cutline.model.manifest import DataRecord, TeacherRecord
 from cutline.names.pointer import PLURAL, SINGULAR
 from cutline.networks.decoder import Captions
+from cutline.networks.devices import sent
 from cutline.recipe import StageSettings, TextSettings
 from cutline.text.codes import grown, kept_tokens, made_exact, new_vocabulary, word_splitter
 from cutline.text.exact import gist
@@ -224,7 +225,7 @@ def pack_captions(
     order = sorted(range(len(owned)), key=lambda at: -len(owned[at][1]))
     inputs = pack_sequence([torch.tensor(owned[at][1][:-1]) for at in order])
     targets = pack_sequence([torch.tensor(owned[at][1][1:]) for at in order])
-    images = torch.tensor([owned[at][0] for at in order], device=device)
+    images = sent(torch.tensor([owned[at][0] for at in order]), device)
     running: list[int] = inputs.batch_sizes.tolist()
-    places = torch.tensor([at for count in running for at in order[:count]], device=device)
-    return Captions(images, inputs.data.to(device), targets.data.to(device), running), places
+    places = sent(torch.tensor([at for count in running for at in order[:count]]), device)
+    return Captions(images, sent(inputs.data, device), sent(targets.data, device), running), places

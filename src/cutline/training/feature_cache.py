@@ -15,9 +15,9 @@ import shutil
 import uuid
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,6 +38,7 @@ _KEY_BYTES, _CHECKSUM_BYTES = 32, 4
 Floats = NDArray[np.floating[Any]]
 _Place = tuple[str, int]
 """A shard's name, and an offset in it."""
+_Item = TypeVar("_Item")
 
 
 class View(NamedTuple):
@@ -92,15 +93,15 @@ class FeatureCache:
         """A record is checked when it is first asked for."""
         if not isinstance(key, bytes):
             return False
-        for place in self._unchecked.pop(key, ()):
-            if key not in self._places and self._is_sound(place):
-                self._places[key] = place
+        self._check([key])
         return key in self._places
 
     def lacking(self, views: Iterable[View]) -> list[View]:
         """As of now, with whatever other processes have added."""
         self._index_new_shards()
-        return [view for view in views if view.cache_key not in self]
+        keyed = [(view.cache_key, view) for view in views]
+        self._check(key for key, _ in keyed)
+        return [view for key, view in keyed if key not in self._places]
 
     def reserve(self, pictures: int) -> int:
         """The bytes that so many more pictures take, once it is known that they fit."""
@@ -126,26 +127,30 @@ class FeatureCache:
 
     def read(self, keys: Sequence[bytes]) -> tuple[Floats, Floats]:
         """Features (B, L, r) and embeddings (B, z), in half precision."""
+        self._check(keys)
+        if not all(key in self._places for key in keys):
+            raise ModelError(f"{self.folder}: damaged as it was written; run again")
         records = np.zeros(len(keys), self._record)
-        for key, row in zip(keys, records.view(np.uint8).reshape(len(keys), -1), strict=True):
-            if key not in self:
-                raise ModelError(f"{self.folder}: damaged as it was written; run again")
-            name, offset = self._places[key]
+        rows = records.view(np.uint8).reshape(len(keys), -1)
+        for name, own in _by_shard(zip((self._places[key] for key in keys), rows, strict=True)):
             with (self.folder / name).open("rb") as file:
-                file.seek(offset)
-                if file.readinto(row.data) != len(row):
-                    raise ModelError(f"{file.name}: cut short while training read it; run again")
+                for offset, row in own:
+                    file.seek(offset)
+                    if file.readinto(row.data) != len(row):
+                        raise ModelError(
+                            f"{file.name}: cut short while training read it; run again"
+                        )
         return records["features"].copy(), records["embedding"].copy()
 
-    def _is_sound(self, place: _Place) -> bool:
-        try:
-            with (self.folder / place[0]).open("rb", buffering=0) as file:
-                file.seek(place[1])
-                record = memoryview(file.read(self._record.itemsize))
-        except OSError:
-            return False
-        checksum = int.from_bytes(record[-_CHECKSUM_BYTES:], "little")
-        return len(record) > _CHECKSUM_BYTES and zlib.crc32(record[:-_CHECKSUM_BYTES]) == checksum
+    def _check(self, keys: Iterable[bytes]) -> None:
+        """Note the place of each that has a sound record."""
+        unchecked = ((place, key) for key in keys for place in self._unchecked.pop(key, ()))
+        for name, own in _by_shard(unchecked):
+            with suppress(OSError), (self.folder / name).open("rb", buffering=0) as file:
+                for offset, key in own:
+                    file.seek(offset)
+                    if key not in self._places and _is_sound(file.read(self._record.itemsize)):
+                        self._places[key] = name, offset
 
     def _index_new_shards(self) -> None:
         for name in sorted({path.name for path in self.folder.glob("*.npy")} - self._indexed):
@@ -160,6 +165,21 @@ class FeatureCache:
                 ):
                     offset = file.seek(shard.offset + row * self._record.itemsize)
                     self._unchecked.setdefault(file.read(_KEY_BYTES), []).append((name, offset))
+
+
+def _by_shard(
+    placed: Iterable[tuple[_Place, _Item]],
+) -> Iterable[tuple[str, list[tuple[int, _Item]]]]:
+    """So that a shard is opened once, however many of its records are wanted."""
+    shards: dict[str, list[tuple[int, _Item]]] = {}
+    for (name, offset), item in placed:
+        shards.setdefault(name, []).append((offset, item))
+    return shards.items()
+
+
+def _is_sound(record: bytes) -> bool:
+    content, checksum = memoryview(record)[:-_CHECKSUM_BYTES], record[-_CHECKSUM_BYTES:]
+    return bool(content) and zlib.crc32(content) == int.from_bytes(checksum, "little")
 
 
 @contextmanager

@@ -5,6 +5,7 @@ every batch.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from copy import deepcopy
 from itertools import chain, groupby, islice
@@ -22,7 +23,7 @@ from cutline.inference.onnx_encoder import OnnxEncoder, TracedEncoder
 from cutline.machine import Workers, has_fast_int8, reading_threads
 from cutline.model.encoders import vit_layout_of
 from cutline.model.manifest import EncoderRecord
-from cutline.networks.devices import has_matrix_unit
+from cutline.networks.devices import has_matrix_unit, pinned, sent
 from cutline.networks.encoder import Encoder
 from cutline.networks.layers import GridPool
 from cutline.networks.tracing import encoder_graph
@@ -40,6 +41,8 @@ from cutline.training.feature_cache import (
 from cutline.training.hardware import Hardware
 
 _Read = tuple[View, bytes]
+_Encoded = tuple[Tensor, Tensor, Tensor | None]
+"""Features and embeddings on the device; and the embeddings on the host, if they were cached."""
 
 
 class Encoding:
@@ -65,12 +68,13 @@ class Encoding:
             encoder = self._fast(record) if fast else self._on_onnx(record, precision)
             yield from self._through(encoder, list(alike))
 
+    @torch.no_grad()  # After fine-tuning, the tuned parameters still ask for gradients.
     def _through(
         self, encoder: OnnxEncoder | None, views: Sequence[View]
     ) -> Iterator[tuple[Array, Array]]:
         if encoder is None:
             for batch in self._on_torch(views, self._hastened()):
-                yield from zip(*(it.detach().half().cpu().numpy() for it in batch), strict=True)
+                yield from zip(*(it.half().cpu().numpy() for it in batch), strict=True)
             return
 
         def encode(read: _Read) -> tuple[Array, Array]:
@@ -113,7 +117,7 @@ class Encoding:
             pixels = workers.map(lambda read: self._pixels(read, size), self._read(views))
             while batch := list(islice(pixels, self._batch)):
                 with self._hardware.autocast():
-                    on_device = torch.from_numpy(np.stack(batch)).to(self._hardware.device)
+                    on_device = sent(torch.from_numpy(np.stack(batch)), self._hardware.device)
                     encoded = encoder(on_device)
                 yield encoded
 
@@ -140,11 +144,14 @@ class Features:
         self._encoding, self._cache, self._augment = encoding, cache, augment
         self._pool, self._hardware, self._group = pool.to(hardware.device), hardware, group
         self._fast_share, self._is_frozen = fast_share, False
+        self._reader = ThreadPoolExecutor(1, "cutline-features") if _reads_ahead(hardware) else None
+        self._ahead: dict[tuple[View, ...], Future[list[Tensor]]] = {}
 
     def freeze(
         self, weights: str, train: Iterable[bytes], validation: Iterable[bytes], listener: Listener
     ) -> None:
         """Cache what can be, for an encoder whose weights have this hash and will keep it."""
+        self._ahead.clear()
         if weights != self._cache.encoder.sha256:
             tuned = self._cache.encoder.model_copy(update={"sha256": weights})
             self._cache = FeatureCache(tuned, self._cache.precision)
@@ -167,12 +174,22 @@ class Features:
     def thaw(self) -> None:
         self._is_frozen = False
 
-    def to_learn_from(self, keys: Sequence[bytes], seed: Sequence[int]) -> tuple[Tensor, Tensor]:
+    def read_ahead(self, keys: Sequence[bytes], seed: Sequence[int]) -> None:
+        """Begin to read, on another thread, what `to_learn_from` will take from the cache."""
+        if self._reader and self._learns_from_cache():
+            views = self._drawn(keys, seed)
+            self._ahead[tuple(views)] = self._reader.submit(self._stored, views)
+
+    def to_learn_from(self, keys: Sequence[bytes], seed: Sequence[int]) -> _Encoded:
+        return self._of(self._drawn(keys, seed), self._learns_from_cache())
+
+    def _learns_from_cache(self) -> bool:
+        return self._is_frozen and self._augment != "crop-flip"
+
+    def _drawn(self, keys: Sequence[bytes], seed: Sequence[int]) -> list[View]:
         preprocessing = self._cache.encoder.preprocessing
         views = [drawn_view(key, seed, self._augment, preprocessing) for key in keys]
-        if self._is_frozen and self._augment != "crop-flip":
-            return self._of(list(map(self._as_cached, views)), are_cached=True)
-        return self._of(views, are_cached=False)
+        return list(map(self._as_cached, views)) if self._learns_from_cache() else views
 
     def seen_whole(self, keys: Sequence[bytes]) -> list[bytes]:
         """Those that aren't learned as `--fast` sees them, unless that is all."""
@@ -183,7 +200,7 @@ class Features:
 
     @torch.no_grad()
     def to_validate_on(self, keys: Sequence[bytes]) -> tuple[Tensor, Tensor]:
-        return self._of([View(key) for key in keys], self._is_frozen)
+        return self._of([View(key) for key in keys], self._is_frozen)[:2]
 
     def has_cached(self, keys: Sequence[bytes]) -> bool:
         return self._is_frozen and all(key in self._cache for key in keys)
@@ -194,13 +211,19 @@ class Features:
             return self._cache.read(keys)[1]
         return self._encoding.live([View(key) for key in keys])[1].float().cpu().numpy()
 
-    def _of(self, views: Sequence[View], are_cached: bool) -> tuple[Tensor, Tensor]:
+    def _of(self, views: Sequence[View], are_cached: bool) -> _Encoded:
         if are_cached:
-            stored = self._cache.read([view.cache_key for view in views])
-            features, embedding = (torch.from_numpy(it).to(self._hardware.device) for it in stored)
+            ahead = self._ahead.pop(tuple(views), None)
+            stored = ahead.result() if ahead else self._stored(views)
+            features, embedding = (sent(it, self._hardware.device) for it in stored)
         else:
             features, embedding = self._encoding.live(views)
-        return self._pool(features.float()), embedding.float()
+        return self._pool(features.float()), embedding.float(), stored[1] if are_cached else None
+
+    def _stored(self, views: Sequence[View]) -> list[Tensor]:
+        device = self._pool.matrix.device  # With its number: on a new thread, `cuda` is the first.
+        arrays = self._cache.read([view.cache_key for view in views])
+        return [pinned(torch.from_numpy(it), device) for it in arrays]
 
     def _encoded(
         self, views: Sequence[View], listener: Listener
@@ -212,6 +235,11 @@ class Features:
         for done, (view, output) in enumerate(zip(views, outputs, strict=True), start=1):
             yield view.cache_key, *output
             listener(Progress("Encoding", done, len(views), "pictures"))
+
+
+def _reads_ahead(hardware: Hardware) -> bool:
+    """On a CPU the reader would take a core from one of torch's threads, and all would wait."""
+    return hardware.device.type != "cpu"
 
 
 def frozen_precision(encoder: Encoder, settings: TrainSettings, hardware: Hardware) -> str:

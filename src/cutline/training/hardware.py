@@ -4,7 +4,7 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
 import psutil
@@ -39,6 +39,15 @@ class Hardware:
     def loss_scaler(self) -> torch.amp.GradScaler:
         """float16's small gradients would round to zero; the other types' don't."""
         return torch.amp.GradScaler(self.device.type, enabled=self.precision == "float16")
+
+    def seed(self, number: int) -> None:
+        """`torch.manual_seed` would also seed every GPU that this run doesn't use."""
+        torch.default_generator.manual_seed(number)
+        if self.device.type == "cuda":
+            with torch.cuda.device(self.device):
+                torch.cuda.manual_seed(number)
+        elif self.device.type == "mps":
+            torch.mps.manual_seed(number)
 
     def __str__(self) -> str:
         return f"{self.device.type}, {self.precision}"
@@ -75,6 +84,13 @@ def _spare_seconds() -> float:
     allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(len(cores))
     own = [core for number, core in enumerate(cores) if number in allowed]
     return time.process_time() + sum(float(it.idle + getattr(it, "iowait", 0)) for it in own)
+
+
+def keeping_generators(device: torch.device) -> AbstractContextManager[None]:
+    """Puts back those that `Hardware.seed` seeds."""
+    if device.type == "cpu":
+        return torch.random.fork_rng(devices=[])
+    return torch.random.fork_rng(devices=[device], device_type=device.type)
 
 
 @contextmanager

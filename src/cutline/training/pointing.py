@@ -8,19 +8,23 @@ from torch import Tensor
 from cutline.names.bank import Bank, Name
 from cutline.names.finding import findings_in
 from cutline.names.pointer import pointed, readings_of
+from cutline.networks.devices import sent
 from cutline.recipe import TextSettings
 from cutline.text.exact import split_exactly
 from cutline.text.vocabulary import Vocabulary
 from cutline.training.data import Sample, spelled
-from cutline.training.likelihood import Objective, Part
+from cutline.training.likelihood import Objective, Part, Share
 
 
-def read_names(bank: Bank | None, embedding: Tensor) -> tuple[Tensor, Sequence[Name | None]]:
+def read_names(
+    bank: Bank | None, embedding: Tensor, on_host: Tensor | None = None
+) -> tuple[Tensor, Sequence[Name | None]]:
     """What the decoder takes for an embedding, and each picture's name."""
     if bank is None:
         return embedding, [None] * len(embedding)
-    found = findings_in(bank, embedding.detach().float().cpu().numpy(), threaded=True)
-    readings = torch.from_numpy(readings_of(found)).to(embedding)
+    on_host = embedding.detach().cpu() if on_host is None else on_host
+    found = findings_in(bank, on_host.float().numpy(), threaded=True)
+    readings = sent(torch.from_numpy(readings_of(found)).to(embedding.dtype), embedding.device)
     return torch.cat([embedding, readings], dim=1), [it.name for it in found]
 
 
@@ -32,8 +36,8 @@ class Pointing:
     ) -> None:
         self._inner, self._bank, self._vocabulary, self._text = inner, bank, vocabulary, text
 
-    def __call__(self, part: Part) -> tuple[Tensor, float]:
-        embedding, names = read_names(self._bank, part.embedding)
+    def __call__(self, part: Part) -> tuple[Tensor, Share]:
+        embedding, names = read_names(self._bank, part.embedding, part.embedding_on_host)
         samples = list(map(self._pointed, part.samples, names))
         return self._inner(part._replace(samples=samples, embedding=embedding, names=names))
 

@@ -27,6 +27,7 @@ from cutline.training.hardware import (
     Hardware,
     Threads,
     explaining_lack_of_memory,
+    keeping_generators,
     within_usable_cores,
 )
 from cutline.training.likelihood import Likelihood, Objective
@@ -48,7 +49,7 @@ def run_training(request: Request, listener: Listener) -> tuple[Run, tuple[Probl
     """The finished run, and the pictures that it had to do without."""
     # Training seeds torch for every batch, and the caller's own random numbers should not notice.
     device = device_named(request.device)
-    with joined(device) as group, torch.random.fork_rng(devices=[]), ExitStack() as held:
+    with joined(device) as group, keeping_generators(device), ExitStack() as held:
         held.enter_context(within_usable_cores())
         held.enter_context(explaining_lack_of_memory())
 
@@ -175,7 +176,7 @@ class _Session:
         )
 
     def _new_decoder(self, symbols: int) -> Decoder:
-        torch.manual_seed(self._recipe.train.seed)
+        self._hardware.seed(self._recipe.train.seed)
         decoder = build_decoder(self._recipe, self._encoder.record, symbols)
         if self._recipe.embeddings.source:
             embedding_of(decoder, "embeddings.source")

@@ -14,6 +14,7 @@ from cutline.metrics.statistics import image_scores
 from cutline.metrics.tokenisers import TOKENISERS, fitting_tokeniser
 from cutline.names.pointer import filled
 from cutline.networks.decoder import Decoder, search_with
+from cutline.networks.devices import sent
 from cutline.recipe import Recipe
 from cutline.search import Hypothesis
 from cutline.search.plan import Plan
@@ -66,8 +67,8 @@ class SelfCritical:
             logits, _ = self._decoder.train()(part.features, part.embedding, captions)
         surprise = nn.functional.cross_entropy(logits.float(), captions.targets, reduction="none")
         shares = [own * it.weight for own, it in zip(shares, part.samples, strict=True)]
-        weights = torch.from_numpy(np.concatenate(shares))
-        loss = (surprise * weights.to(surprise)[places]).sum() / len(part.batch)
+        weights = sent(torch.from_numpy(np.concatenate(shares)).float(), surprise.device)
+        loss = (surprise * weights[places]).sum() / len(part.batch)
         return loss, -sum(float(own.mean()) for own in rewards) / len(part.batch)
 
     def _try_captions(

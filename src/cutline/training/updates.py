@@ -16,7 +16,7 @@ from cutline.training.data import Sample
 from cutline.training.distributed import Group
 from cutline.training.features import Features
 from cutline.training.hardware import Hardware
-from cutline.training.likelihood import Objective, Part
+from cutline.training.likelihood import Objective, Part, Share
 from cutline.training.optimisers import Muon, optimisers_for
 
 _SCALER = "loss-scale"
@@ -37,7 +37,7 @@ class Updater:
         group: Group,
     ) -> None:
         self._parameters, self._objective, self._features = parameters, objective, features
-        self._settings, self._group = recipe.train, group
+        self._settings, self._hardware, self._group = recipe.train, hardware, group
         self._passes = recipe.stages()[stage].accumulate
         self._optimisers = optimisers_for(parameters, recipe, hardware)
         self._scaler = hardware.loss_scaler()
@@ -48,23 +48,29 @@ class Updater:
             unused = recipe.decoder.is_imported  # Ours use all their parameters.
             self._run = DistributedDataParallel(self._run, find_unused_parameters=unused)
 
+    def expect(self, batch: Sequence[Sample], position: Sequence[int]) -> None:
+        """Begin to read what a later `update` with these will need."""
+        for _, samples in self._own_passes(batch):
+            self._features.read_ahead([it.key for it in samples], self._seed_at(position))
+
     def update(self, batch: Sequence[Sample], rate: float, position: Sequence[int]) -> float:
         """This process's share of the loss. It is no number if the update had to be left out."""
-        group, reported = self._group, 0.0
-        count = min(self._passes, -(-len(batch) // group.size)) * group.size
+        passes, shares = self._own_passes(batch), []
         self._run.zero_grad()
-        for number in range(group.rank, count, group.size):
-            is_last = number + group.size >= count
+        for number, samples in passes:
+            is_last = number == passes[-1][0]
             waits = isinstance(self._run, DistributedDataParallel) and not is_last
             with self._run.no_sync() if waits else nullcontext():  # type: ignore[operator]
-                loss, share = self._run(partial(self._pass, batch, number, count, position))
+                loss, share = self._run(partial(self._pass, batch, number, samples, position))
                 torch.autograd.backward(self._scaler.scale(loss))
-            reported += share
+            shares.append(share)
 
         for optimiser in self._optimisers:
             self._scaler.unscale_(optimiser)
         limit = self._settings.clip_norm or math.inf
-        norm = float(torch.nn.utils.clip_grad_norm_(self._parameters.values(), limit))
+        on_device = torch.nn.utils.clip_grad_norm_(self._parameters.values(), limit)
+        norm, *fetched = _fetched([on_device, *shares])
+        reported = sum(fetched)
         if not math.isfinite(norm):
             # In float16 an overflow is routine, and the scale is lowered. No optimiser may step:
             # clipping has spread the fault to gradients in which the scaler saw none.
@@ -108,15 +114,30 @@ class Updater:
             resumed = {"scale": scale, "_growth_tracker": int(growth)}
             self._scaler.load_state_dict(self._scaler.state_dict() | resumed)
 
-    def _pass(
-        self, batch: Sequence[Sample], number: int, count: int, position: Sequence[int]
-    ) -> tuple[Tensor, float]:
-        seed = [self._settings.seed, *position]
-        torch.manual_seed(_mixed([*seed, number]))
+    def _own_passes(self, batch: Sequence[Sample]) -> list[tuple[int, Sequence[Sample]]]:
+        """Each one's number among those of all the processes, and its samples."""
+        rank, size = self._group.rank, self._group.size
+        count = min(self._passes, -(-len(batch) // size)) * size
         # Every process must take part, so one that gets no picture takes one that doesn't count.
-        samples, weight = batch[number::count] or batch[:1], float(number < len(batch))
-        encoded = self._features.to_learn_from([sample.key for sample in samples], seed)
-        loss, share = self._objective(Part(samples, *encoded, batch, _mixed(seed)))
+        return [(number, batch[number::count] or batch[:1]) for number in range(rank, count, size)]
+
+    def _seed_at(self, position: Sequence[int]) -> list[int]:
+        return [self._settings.seed, *position]
+
+    def _pass(
+        self,
+        batch: Sequence[Sample],
+        number: int,
+        samples: Sequence[Sample],
+        position: Sequence[int],
+    ) -> tuple[Tensor, Share]:
+        seed, weight = self._seed_at(position), float(number < len(batch))
+        self._hardware.seed(_mixed([*seed, number]))
+        features, embedding, on_host = self._features.to_learn_from(
+            [it.key for it in samples], seed
+        )
+        part = Part(samples, features, embedding, batch, _mixed(seed), embedding_on_host=on_host)
+        loss, share = self._objective(part)
         # The processes' gradients are averaged, and we want their sum.
         return loss * weight * self._group.size, share * weight
 
@@ -128,8 +149,14 @@ class _Parameters(nn.Module):
         super().__init__()
         self.own = nn.ParameterList(parameters.values())
 
-    def forward(self, compute: Callable[[], tuple[Tensor, float]]) -> tuple[Tensor, float]:
+    def forward(self, compute: Callable[[], tuple[Tensor, Share]]) -> tuple[Tensor, Share]:
         return compute()
+
+
+def _fetched(numbers: Sequence[Share]) -> list[float]:
+    """In one copy, since the host waits for a GPU at each."""
+    copied = iter(torch.stack([it for it in numbers if isinstance(it, Tensor)]).tolist())
+    return [next(copied) if isinstance(it, Tensor) else it for it in numbers]
 
 
 def _mixed(numbers: Sequence[int]) -> int:
