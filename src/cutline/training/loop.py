@@ -165,6 +165,8 @@ class Trainer:
                     began = time.monotonic()
                     rate = learning_rate(settings, own_epoch + (at + 0.5) / len(batches))
                     self.weights.decoder.train()
+                    if at + 1 < len(batches):
+                        updater.expect(batches[at + 1], (epoch, at + 1))
                     share = updater.update(batches[at], rate, (epoch, at))
                     loss, stopping = self.group.summed(share, bool(held.signal))
                     self._count(stage, loss, rate, time.monotonic() - began, log)
