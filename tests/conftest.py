@@ -33,7 +33,7 @@ settings.load_profile("seeded")
 SLOW_FILES = """
     test_pages test_page test_study test_recipes_learn test_docs test_failing_machine test_stopping
     test_processes test_kills test_explanation test_adapting test_server test_jars
-    test_learning test_stored
+    test_learning test_stored test_gpu
 """.split()
 
 

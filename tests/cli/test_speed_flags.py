@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from drawing import draw_many
 from PIL import Image
 
@@ -78,10 +77,3 @@ def test_speeds_that_cannot_be_had_are_refused(run, model, shapes, tmp_path):
     assert run(*train, "cuda:63").refused("--device cuda:63: torch sees")
     with pytest.raises(cutline.CutlineError, match="precision must be one of auto, fp32, int8"):
         cutline.Captioner.load(model, precision="int4")
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-def test_a_model_trained_on_a_gpu_captions_on_the_cpu(tiny, shapes, photos):
-    trained = cutline.train(shapes, "model", settings=tiny, device="cuda")
-    captions = cutline.Captioner.load(trained, device="cpu").caption_many(photos)
-    assert {it.file_name: it.text for it in captions} == photos
