@@ -1,11 +1,13 @@
 """Real Chromium, with a record of everything that a page shouldn't do."""
 
 import shutil
+import socket
 from contextlib import contextmanager
 
 import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import sync_playwright
+from serving import http_server
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
 needs_chromium = pytest.mark.skipif(not CHROMIUM, reason="no Chromium")
@@ -38,6 +40,20 @@ def visiting(browser, url, expected_errors=(), within=None, **options):
         page.goto(url)
         yield page
     assert faults == [], faults
+
+
+@contextmanager
+def replaceable_server(handler):
+    """Setting its `handler` puts another program at its address, for every later request."""
+
+    def when_asked(connection, *others):
+        # Chromium opens spare connections early, and a program that has ended can't answer on them.
+        if connection.recv(1, socket.MSG_PEEK):
+            server.handler(connection, *others)
+
+    with http_server(when_asked) as server:
+        server.handler = handler
+        yield server
 
 
 def accessibility_faults(page):

@@ -5,6 +5,7 @@ import csv
 import io
 import json
 import shutil
+import threading
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pillow_heif
 import pytest
-from browsing import accessibility_faults, chromium, needs_chromium, visiting
+from browsing import accessibility_faults, chromium, needs_chromium, replaceable_server, visiting
 from default_model import skipping_without_the_hub
 from drawing import draw_many, in_linear_profile
 from editing import edit, reworded
@@ -271,19 +272,22 @@ def test_the_servers_page_asks_for_its_token_and_says_when_it_is_wrong(browser, 
 
 
 def test_the_site_loads_its_model_once_works_offline_and_gives_way(browser, site, photos):
-    with static_server(site) as server, visiting(browser, server.url, ["status of 404"]) as page:
+    with (
+        replaceable_server(partial(Quiet, directory=site)) as server,
+        visiting(browser, server.url, ["status of 404"]) as page,
+    ):
         expect(page.get_by_role("status")).to_have_text("Ready.")
         bar = page.evaluate("[loading.value, loading.max]")
         assert bar[0] == bar[1] > (site / "onnxruntime.wasm").stat().st_size
         page.evaluate(UNTIL_KEPT, len(json.loads((site / "sizes.json").read_text())) + 1)
         assert server.asked.count("/encoder.onnx") == 1
 
-        server.RequestHandlerClass = lambda *_: None  # It drops every connection.
+        server.handler = lambda *_: None  # It drops every connection.
         page.context.new_cdp_session(page).send("Network.clearBrowserCache")
         page.reload()
         assert captions_on(page, list(photos)) == list(photos.values())
 
-        server.RequestHandlerClass = partial(Quiet, directory="photos")
+        server.handler = partial(Quiet, directory="photos")
         page.reload()
         expect(page.locator("h1")).to_contain_text("Directory listing")
         assert page.evaluate("caches.keys()") == []
@@ -292,15 +296,28 @@ def test_the_site_loads_its_model_once_works_offline_and_gives_way(browser, site
 def test_the_server_removes_a_site_that_never_gives_way(browser, tmp_path):
     put(tmp_path / "index.html", '<script>navigator.serviceWorker.register("offline.js")</script>')
     put(tmp_path / "offline.js", ALWAYS_OFFLINE)
-    with static_server(tmp_path) as server, visiting(browser, server.url) as page:
+    put(tmp_path / "new/index.html", "The server's page")
+    put(tmp_path / "new/offline.js", served_page(About("a"))["offline.js"])
+    started = threading.Event()
+
+    class LikeServe(Quiet):
+        def do_GET(self):
+            started.wait()
+            del self.headers["If-Modified-Since"]  # `serve` never answers 304.
+            super().do_GET()
+
+    with (
+        replaceable_server(partial(Quiet, directory=tmp_path)) as server,
+        visiting(browser, server.url) as page,
+    ):
         page.evaluate("navigator.serviceWorker.ready.then(() => {})")
+        # Before the visit, since `update()` may only join the check that the visit sets off.
+        server.handler = partial(LikeServe, directory=tmp_path / "new")
         page.reload()
         expect(page.locator("body")).to_have_text("The old site")
-        put(tmp_path / "new/index.html", "The server's page")
-        put(tmp_path / "new/offline.js", served_page(About("a"))["offline.js"])
-        server.RequestHandlerClass = partial(Quiet, directory=tmp_path / "new")
         # As a browser does by itself, some seconds after any visit.
         page.evaluate("void navigator.serviceWorker.ready.then((it) => it.update())")
+        started.set()
         expect(page.locator("body")).to_have_text("The server's page")
 
 
