@@ -11,17 +11,18 @@ from serving import http_server
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
 needs_chromium = pytest.mark.skipif(not CHROMIUM, reason="no Chromium")
+SOFTWARE_GPU = ("--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader")
 
 
 @contextmanager
-def chromium():
+def chromium(*flags):
     with sync_playwright() as playwright:
         only_here = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=[only_here])
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=[only_here, *flags])
 
 
 @contextmanager
-def visiting(browser, url, expected_errors=(), within=None, **options):
+def visiting(browser, url, expected_errors=(), within=None, first_script=None, **options):
     """Fails on any other console error, and on any request that leaves `url`, or `within`."""
     faults, allowed = [], (within or url, "data:", "blob:")
 
@@ -35,6 +36,8 @@ def visiting(browser, url, expected_errors=(), within=None, **options):
         context.on("console", on_console)
         context.on("weberror", lambda it: faults.append(it.error))
         context.on("request", lambda it: it.url.startswith(allowed) or faults.append(it.url))
+        if first_script:
+            context.add_init_script(f'if (location.href !== "about:blank") {{ {first_script} }}')
         page = context.new_page()
         page.on("dialog", lambda it: faults.append(it.message) or it.dismiss())
         page.goto(url)

@@ -6,6 +6,7 @@ import io
 import json
 import shutil
 import threading
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +14,14 @@ from pathlib import Path
 import numpy as np
 import pillow_heif
 import pytest
-from browsing import accessibility_faults, chromium, needs_chromium, replaceable_server, visiting
+from browsing import (
+    SOFTWARE_GPU,
+    accessibility_faults,
+    chromium,
+    needs_chromium,
+    replaceable_server,
+    visiting,
+)
 from default_model import skipping_without_the_hub
 from drawing import draw_many, in_linear_profile
 from editing import edit, reworded
@@ -22,7 +30,7 @@ from PIL import Image
 from plain_engine import KeywordEngine
 from playwright.sync_api import expect
 from real_data import DATA, needs_real_data
-from serving import Quiet, cutline_server, engine_server, static_server
+from serving import Quiet, cutline_server, engine_server, http_server, static_server
 
 import cutline
 from cutline.images import load_pixels
@@ -63,12 +71,38 @@ UNTIL_KEPT = """async (files) => {
     await new Promise((resolve) => setTimeout(resolve, 50));
 }"""
 ALWAYS_OFFLINE = 'onfetch = (event) => event.respondWith(new Response("The old site"));'
+# Counts the page's loads, and waits longer for its service worker, since the machine may be busy.
+FIRST_VISIT = """
+  sessionStorage.loads = Number(sessionStorage.loads ?? 0) + 1;
+  const wait = setTimeout;
+  setTimeout = (then, time) => wait(then, time === 3000 ? 60_000 : time);
+"""
+# A real GPU and four cores, as far as a page can tell. `devices` are those that it has opened.
+GOOD_HARDWARE = """
+  Object.defineProperty(GPUAdapterInfo.prototype, "isFallbackAdapter", { value: false });
+  Object.defineProperty(navigator, "hardwareConcurrency", { value: 4 });
+  window.devices = [];
+  const { requestDevice } = GPUAdapter.prototype;
+  GPUAdapter.prototype.requestDevice = async function (wishes) {
+    devices.unshift(await requestDevice.call(this, wishes));
+    return devices[0];
+  };
+"""
+LOAD = """async (options) => {
+  document.body.innerHTML = "<input id=given type=file multiple>";
+  window.captioner = await (await import("./cutline.js")).Captioner.load(options);
+  return { device: captioner.device, threads: captioner.threads };
+}"""
+CAPTION = """async () => {
+  const captions = await Promise.all([...given.files].map((it) => captioner.caption(it)));
+  return [captioner.device, captions.map(({ text, score }) => [text, score])];
+}"""
 on_the_server = pytest.mark.parametrize("page", ["server"], indirect=True)
 
 
 @pytest.fixture(scope="module")
 def browser():
-    with chromium() as browser:
+    with chromium(*SOFTWARE_GPU) as browser:
         yield browser
 
 
@@ -274,23 +308,145 @@ def test_the_servers_page_asks_for_its_token_and_says_when_it_is_wrong(browser, 
 def test_the_site_loads_its_model_once_works_offline_and_gives_way(browser, site, photos):
     with (
         replaceable_server(partial(Quiet, directory=site)) as server,
-        visiting(browser, server.url, ["status of 404"]) as page,
+        visiting(browser, server.url, ["status of 404"], first_script=FIRST_VISIT) as page,
     ):
         expect(page.get_by_role("status")).to_have_text("Ready.")
+        assert page.evaluate("[sessionStorage.loads, crossOriginIsolated]") == ["2", True]
         bar = page.evaluate("[loading.value, loading.max]")
         assert bar[0] == bar[1] > (site / "onnxruntime.wasm").stat().st_size
-        page.evaluate(UNTIL_KEPT, len(json.loads((site / "sizes.json").read_text())) + 1)
-        assert server.asked.count("/encoder.onnx") == 1
+        needed = [it for it in json.loads((site / "sizes.json").read_text()) if "webgpu" not in it]
+        page.evaluate(UNTIL_KEPT, len(needed) + 1)
+        assert server.asked.count("/encoder.onnx") == server.asked.count("/onnxruntime.wasm") == 1
+        assert not [it for it in server.asked if "webgpu" in it], "its only GPU is in software"
 
         server.handler = lambda *_: None  # It drops every connection.
         page.context.new_cdp_session(page).send("Network.clearBrowserCache")
         page.reload()
         assert captions_on(page, list(photos)) == list(photos.values())
+        threads = min(page.evaluate("navigator.hardwareConcurrency"), 4)
+        expect(page.locator("#hardware")).to_contain_text(f"Using {threads} thread")
 
         server.handler = partial(Quiet, directory="photos")
         page.reload()
         expect(page.locator("h1")).to_contain_text("Directory listing")
         assert page.evaluate("caches.keys()") == []
+
+
+@pytest.mark.parametrize("moment", ["load", "beforeunload"])
+def test_a_picture_given_before_the_reload_for_threads_is_kept(browser, site, photos, moment):
+    dropped = json.dumps(["drop", list(Path("photos/000.png").read_bytes())])
+    drop = f'addEventListener("{moment}", () => setTimeout(() => ({HAND_OVER})({dropped})));'
+
+    class SlowToReload(Quiet):
+        def do_GET(self):
+            if self.path == "/" and "/" in self.server.asked:
+                finished.wait()
+            else:
+                super().do_GET()
+
+    finished, script = threading.Event(), FIRST_VISIT + drop
+    with (
+        http_server(partial(SlowToReload, directory=site)) as server,
+        visiting(browser, server.url, first_script=script) as page,
+    ):
+        expect(page.locator(".caption")).to_have_text("a red circle")
+        expect(page.locator("#hardware")).to_have_text("Using 1 thread")
+        assert page.evaluate("sessionStorage.loads") == "1"
+        finished.set()
+
+
+def test_a_site_that_keeps_losing_its_service_worker_reloads_once(browser, tmp_path, site):
+    copy = shutil.copytree(site, tmp_path / "site", ignore=shutil.ignore_patterns("*.wasm"))
+    put(copy / "offline.js", (copy / "offline.js").read_text() + "isReplaced = () => true;")
+    with (
+        static_server(copy) as server,
+        visiting(browser, server.url, ["of 404"], first_script=FIRST_VISIT) as page,
+    ):
+        expect(page.get_by_role("status")).to_contain_text("onnxruntime.wasm: the server answered")
+        assert page.evaluate("[sessionStorage.loads, crossOriginIsolated]") == ["2", False]
+
+
+@contextmanager
+def own_page(browser, site, first_script="", headers=()):
+    """Someone else's page, on good hardware, whose server sends these headers."""
+
+    class Host(Quiet):
+        def end_headers(self):
+            for header in headers:
+                self.send_header(*header)
+            super().end_headers()
+
+    with http_server(partial(Host, directory=site)) as server:
+        url, script = f"{server.url}/onnxruntime-license.txt", GOOD_HARDWARE + first_script
+        with visiting(
+            browser, url, ["worker-src", "ERR_FAILED", "Aborted()"], server.url, script
+        ) as page:
+            page.asked = server.asked
+            yield page
+
+
+def device_that_agrees_with_python(page, site, photos):
+    paths = list(photos)[:2]
+    page.set_input_files("#given", paths)
+    device, found = page.evaluate(CAPTION)
+    expected = cutline.Captioner.load(site).caption_many(paths)
+    assert found == [[it.text, pytest.approx(it.score, abs=1e-3)] for it in expected]
+    return device
+
+
+@pytest.mark.parametrize(("allowed", "threads"), [("'self'", 2), ("'none'", 1)])
+def test_the_module_has_the_threads_asked_for_if_they_can_start(
+    browser, site, photos, allowed, threads
+):
+    headers = [
+        ("Cross-Origin-Opener-Policy", "same-origin"),
+        ("Cross-Origin-Embedder-Policy", "require-corp"),
+        ("Content-Security-Policy", f"worker-src {allowed}"),
+    ]
+    with own_page(browser, site, headers=headers) as page:
+        assert page.evaluate(LOAD, {"device": "wasm", "threads": 2})["threads"] == threads
+        assert device_that_agrees_with_python(page, site, photos) == "wasm"
+        assert sum(it.url.endswith("/onnxruntime.js") for it in page.workers) == threads - 1
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        # In the middle of a picture, whose result then never comes.
+        "GPUBuffer.prototype.mapAsync = () => new Promise(() => devices[0].destroy())",
+        # More work than the device allows, which it drops without throwing.
+        """const { dispatchWorkgroups } = GPUComputePassEncoder.prototype;
+        GPUComputePassEncoder.prototype.dispatchWorkgroups = function () {
+          dispatchWorkgroups.call(this, 2 ** 31);
+        }""",
+    ],
+    ids=["lost", "refused"],
+)
+def test_the_encoder_runs_on_webgpu_until_that_fails(browser, site, photos, fault):
+    with own_page(browser, site) as page:
+        assert page.evaluate(LOAD, {}) == {"device": "webgpu", "threads": 1}
+        assert device_that_agrees_with_python(page, site, photos) == "webgpu"
+        page.evaluate(f"() => {{ {fault} }}")
+        assert device_that_agrees_with_python(page, site, photos) == "wasm"
+        assert page.asked.count("/encoder.onnx") == 1
+
+
+@pytest.mark.parametrize("fault", ["device", "download"])
+def test_webassembly_takes_over_if_webgpu_cannot_start(browser, site, photos, fault):
+    refuse = 'GPUAdapter.prototype.requestDevice = () => Promise.reject(new Error("busy"));'
+    with own_page(browser, site, refuse) as page:
+        if fault == "download":
+            page.route("**/onnxruntime-webgpu.wasm", lambda route: route.abort())
+        with page.expect_console_message(lambda it: "WebAssembly takes over" in it.text):
+            assert page.evaluate(LOAD, {})["device"] == "wasm"
+        assert device_that_agrees_with_python(page, site, photos) == "wasm"
+
+
+def test_the_module_refuses_an_unknown_device_and_a_bad_number_of_threads(blank):
+    load = """(options) => import("./site/cutline.js")
+      .then((it) => it.Captioner.load(options)).catch((error) => error.message)"""
+    assert blank.evaluate(load, {"device": "cuda"}) == "device must be one of auto, wasm, webgpu"
+    assert blank.evaluate(load, {"threads": 0}) == "threads must be a whole number from 1"
 
 
 def test_the_server_removes_a_site_that_never_gives_way(browser, tmp_path):
@@ -422,6 +578,7 @@ def test_after_a_failed_download_the_site_joins_words_of_any_script_as_python_do
     assert wanted < set(expected)
     (export.model / "start.onnx").rename("start.onnx")
     with static_server(export.model) as server, visiting(browser, server.url, ["of 404"]) as page:
+        expect(page.get_by_role("button", name="Try again")).to_be_visible()
         page.set_input_files("#files", list(photos))
         expect(page.locator("#count")).to_have_text("0 of 9 captioned, 9 failed")
         expect(page.get_by_role("status")).to_contain_text("start.onnx: the server answered 404")
@@ -438,7 +595,11 @@ def test_the_small_site_gives_pythons_caption_for_90_percent_of_50_photos(browse
         export = cutline.export_model("small", tmp_path / "site", web=True, int8=True)
     first, *others = sorted((DATA / "coco-sample" / "images").iterdir())
     paths = [as_a_phone_stores_it(first, tmp_path / "phone.jpg", 6), *others]
-    with static_server(export.model) as server, visiting(browser, server.url) as page:
+    # Without its service worker it has one thread, which leaves the other cores to other tests.
+    with (
+        static_server(export.model) as server,
+        visiting(browser, server.url, service_workers="block") as page,
+    ):
         found = captions_on(page, paths)
     expected = cutline.Captioner.load(export).caption_many(paths)
     same = [own == it.text for own, it in zip(found, expected, strict=True)]

@@ -39,6 +39,10 @@ function showProgress(loaded, total) {
   Object.assign(bar, { hidden: false, max: total, value: loaded });
 }
 
+function showHardware(text) {
+  element("hardware").textContent = text;
+}
+
 /** Each task waits for those before it. */
 function enqueue(task) {
   const own = (turn = turn.then(task).then(() => {
@@ -48,7 +52,7 @@ function enqueue(task) {
 
 async function connect() {
   try {
-    backend = start({ showProgress, askForToken });
+    backend = start({ showProgress, showHardware, askForToken });
     await backend;
     isDown = false;
     say("Ready.");

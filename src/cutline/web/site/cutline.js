@@ -4,48 +4,65 @@
 //   const captioner = await Captioner.load();
 //   const { text, score, confidence, words } = await captioner.caption(fileOrImageOrCanvas);
 
-import * as ort from "./onnxruntime.js";
 import { Bank, Finding } from "./names.js";
 import { upright } from "./picture.js";
+import { Encoder, Tensor, giveUpGpu, hasGpu, startWasm, wasmSession } from "./runtime.js";
 
 const CLIENT_FORMAT = 3;
 const GRAPHS = ["encoder.onnx", "start.onnx", "step.onnx"];
+const DEVICES = ["auto", "wasm", "webgpu"];
+const GPU_RUNTIME = "onnxruntime-webgpu.wasm";
 const NEXT = "next_";
 const STRIP = 256;
 const SUPPORT_LIMIT = 4;
 
 export class Captioner {
   #sessions;
+  #threads;
   #settings;
   #spelling;
   #trust;
   #bank;
   #turn = Promise.resolve();
 
-  /** `folder` is the export's address. `onProgress` gets the bytes loaded, and the total. */
-  static async load({ folder = new URL(".", import.meta.url), onProgress = () => {} } = {}) {
+  /**
+   * `folder` is the export's address. `onProgress` gets the bytes loaded, and the total.
+   * `device` and `threads` are wishes; the captioner's own say what the browser allowed.
+   */
+  static async load({ folder = new URL(".", import.meta.url), onProgress = () => {}, device = "auto", threads } = {}) {
+    if (!DEVICES.includes(device)) throw new Error(`device must be one of ${DEVICES.join(", ")}`);
+    if (threads !== undefined && !(Number.isInteger(threads) && threads >= 1)) throw new Error("threads must be a whole number from 1");
     const base = new URL(String(folder).replace(/\/?$/, "/"), location.href);
     const json = async (name) => (await fetched(new URL(name, base))).json();
     const [sizes, settings, vocabulary] = await Promise.all(["sizes.json", "client.json", "vocabulary.json"].map(json));
     if (settings.format > CLIENT_FORMAT) throw new Error("this cutline.js is older than the model");
 
     const names = ["onnxruntime.wasm", ...GRAPHS, ...(settings.keywords ? ["names.safetensors"] : [])];
-    const total = names.reduce((sum, name) => sum + sizes[name], 0);
+    const triesGpu = device !== "wasm" && GPU_RUNTIME in sizes && (await hasGpu({ evenInSoftware: device === "webgpu" }));
+    const total = names.reduce((sum, name) => sum + sizes[name], triesGpu ? sizes[GPU_RUNTIME] : 0);
     let loaded = 0;
     const count = (bytes) => onProgress((loaded += bytes), total);
-    const [runtime, ...files] = await Promise.all(names.map((name) => download(new URL(name, base), count)));
-    // More threads would need headers that static hosts don't send.
-    Object.assign(ort.env.wasm, { wasmBinary: runtime, numThreads: 1 });
+    const bytesOf = (name) => download(new URL(name, base), count);
+    const downloads = [triesGpu && bytesOf(GPU_RUNTIME).catch(giveUpGpu), ...names.map(bytesOf)];
+    const [gpuRuntime, runtime, encoder, start, step, bank] = await Promise.all(downloads);
     const captioner = new Captioner();
-    captioner.#sessions = [];
-    for (const graph of files.slice(0, GRAPHS.length)) {
-      captioner.#sessions.push(await ort.InferenceSession.create(graph, { logSeverityLevel: 4 }));
-    }
+    captioner.#threads = await startWasm(runtime, threads);
+    captioner.#sessions = [await Encoder.open(encoder, gpuRuntime), await wasmSession(start), await wasmSession(step)];
     captioner.#settings = settings;
     captioner.#spelling = spellingOf(vocabulary, settings);
     captioner.#trust = "confidence.json" in sizes ? await json("confidence.json") : null;
-    captioner.#bank = settings.keywords && new Bank(await json("names.json"), files.at(-1));
+    captioner.#bank = settings.keywords && new Bank(await json("names.json"), bank);
     return captioner;
+  }
+
+  /** Where the encoder runs now: "webgpu" or "wasm". The decoder always runs in WebAssembly. */
+  get device() {
+    return this.#sessions[0].device;
+  }
+
+  /** How many threads WebAssembly has. */
+  get threads() {
+    return this.#threads;
   }
 
   /**
@@ -63,11 +80,11 @@ export class Captioner {
     if (!Number.isInteger(keywords) || keywords < 0) throw new Error("keywords must be a whole number from 0");
     const [encoder, start, step] = this.#sessions;
     const { size, points, plain } = this.#settings;
-    const pixels = new ort.Tensor("uint8", await pixelsOf(picture, size), [1, size, size, 3]);
-    const { features, embedding } = await encoder.run({ pixels });
+    const pixels = new Tensor("uint8", await pixelsOf(picture, size), [1, size, size, 3]);
+    const { features, embedding } = await encoder.run(pixels);
     const found = this.#bank && new Finding(this.#bank, embedding.data);
     const read = points ? found.withName() : embedding.data;
-    const state = await start.run({ features, embedding: new ort.Tensor("float32", read, [1, read.length]) });
+    const state = await start.run({ features, embedding: new Tensor("float32", read, [1, read.length]) });
     const hypotheses = await search(step, { ...state }, this.#spelling, { ...this.#settings, beam });
     const distance = distanceOf(embedding.data, this.#trust);
     const said = hypotheses.map((it) => this.#worded(it, "context" in state, found, distance));
@@ -216,7 +233,7 @@ async function search(step, state, spelling, settings) {
   const beams = new (settings.whole_words ? WordBeams : SymbolBeam)(nothing, spelling, { ...settings, wanted });
   while (beams.running.length) {
     const { running } = beams;
-    const symbols = new ort.Tensor("int64", BigInt64Array.from(running, (it) => BigInt(it.symbol)), [1, running.length]);
+    const symbols = new Tensor("int64", BigInt64Array.from(running, (it) => BigInt(it.symbol)), [1, running.length]);
     const outputs = await step.run({ ...state, symbols });
     const choices = running.map((parent, row) => {
       const scores = rowOf(outputs.scores, row);
@@ -333,7 +350,7 @@ function rowsOf(tensor, rows) {
   const length = tensor.data.length / tensor.dims[1];
   const data = new tensor.data.constructor(rows.length * length);
   rows.forEach((row, at) => data.set(rowOf(tensor, row), at * length));
-  return new ort.Tensor(tensor.type, data, [1, rows.length, ...tensor.dims.slice(2)]);
+  return new Tensor(tensor.type, data, [1, rows.length, ...tensor.dims.slice(2)]);
 }
 
 // Confidence

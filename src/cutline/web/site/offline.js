@@ -4,6 +4,10 @@
 const SCOPE = registration.scope;
 const CACHE = `cutline ${SCOPE} ${VERSION}`;
 const ADDRESSES = FILES.map((name) => new URL(name, SCOPE).href);
+// Only a visitor with a GPU asks for the WebGPU build, and it is kept as it passes.
+const NEEDED = FILES.filter((name) => !name.startsWith("onnxruntime-webgpu.")).map((name) => new URL(name, SCOPE).href);
+// A browser gives threads only to a page with these headers, which static hosts don't send.
+const ISOLATION = { "Cross-Origin-Opener-Policy": "same-origin", "Cross-Origin-Embedder-Policy": "require-corp" };
 const PAGE = `${SCOPE}index.html`;
 const LONGEST_WAIT = 2000;
 const keeping = new Map();
@@ -22,10 +26,16 @@ async function kept(address, event) {
   return response;
 }
 
+function isolated({ body, status, headers: own }) {
+  const headers = new Headers(own);
+  for (const [name, value] of Object.entries(ISOLATION)) headers.set(name, value);
+  return new Response(body, { status, headers });
+}
+
 async function keepAll() {
   await Promise.all(keeping.values());
   const cache = await caches.open(CACHE);
-  for (const address of ADDRESSES) {
+  for (const address of NEEDED) {
     if (await cache.match(address)) continue;
     const fetched = await fetch(address, { cache: "no-cache" });
     if (!fetched.ok) throw new Error(`${address}: ${fetched.status}`);
@@ -50,7 +60,7 @@ async function isReplaced() {
 }
 
 async function page(event) {
-  if (!(await isReplaced())) return kept(PAGE, event);
+  if (!(await isReplaced())) return kept(PAGE, event).then(isolated);
   hasLeft = true;
   await Promise.all([registration.unregister(), caches.delete(CACHE)]);
   // The browser's ordinary cache has copies too.
@@ -67,5 +77,5 @@ addEventListener("fetch", (event) => {
   const bare = event.request.url.split(/[?#]/)[0];
   if (hasLeft || event.request.method !== "GET") return;
   if (bare === SCOPE) event.respondWith(page(event));
-  else if (ADDRESSES.includes(bare)) event.respondWith(kept(bare, event));
+  else if (ADDRESSES.includes(bare)) event.respondWith(kept(bare, event).then(isolated));
 });
