@@ -10,7 +10,7 @@ from pathlib import Path
 from captioning import photos_in
 from PIL import ExifTags, Image
 from playwright.sync_api import Page, sync_playwright
-from rounds import race, show_ratio
+from rounds import Contestant, race, show_ratio
 
 import cutline
 
@@ -50,6 +50,10 @@ def _captioned(page: Page) -> int:
     return len(page.evaluate(_CAPTION))
 
 
+def _captioned_natively(captioner: cutline.Captioner, photos: list[Path]) -> int:
+    return len([captioner.caption(path) for path in photos])
+
+
 def run(asked: Namespace) -> None:
     first, *others = photos_in(asked.photos)[:50]
     everything = [_as_a_phone_stores_it(first, asked.scratch / "phone.jpg"), *others]
@@ -78,10 +82,10 @@ def run(asked: Namespace) -> None:
                 each.set_input_files("#given", photos)
             _captioned(single)  # The other page is warm already.
             print(f"{name}: {site.bytes / 1e6:.1f} MB, in Chromium {browser.version}")
-            contestants = {
+            contestants: dict[str, Contestant] = {
                 "one thread": partial(_captioned, single),
                 "threads": partial(_captioned, page),
-                "native": lambda native=native: len([native.caption(path) for path in photos]),
+                "native": partial(_captioned_natively, native, photos),
             }
             rates = race(contestants, asked.rounds, "pictures a second")
             show_ratio(f"{threads} threads' speed / one's", rates["threads"], rates["one thread"])
