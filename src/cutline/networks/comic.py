@@ -18,11 +18,12 @@ from torch import Tensor, nn
 
 from cutline.networks.decoder import Captions, Decoder
 from cutline.networks.fast.lstm_passes import comic_pass
-from cutline.networks.layers import Dropout, lstm, output_layer
+from cutline.networks.layers import Dropout, Rescaling, lstm, output_layer
 from cutline.recipe import DecoderSettings
 from cutline.search import State
 
 _FIRST_TEMPERATURE = 5.0
+_IMAGE_DEVIATION = 0.4
 
 
 class Comic(Decoder):
@@ -43,6 +44,7 @@ class Comic(Decoder):
         self.attention, self.units = attention, n
         self.image_norm = nn.LayerNorm(embedding) if settings.start == "hidden" else None
         self.image = nn.Linear(embedding, n if self.image_norm else m + q, bias=False)  # W_I
+        self.rescale_features, self.rescale_embedding = Rescaling(channels), Rescaling(embedding)
         for module in self.modules():
             if isinstance(module, nn.Linear | nn.Embedding):
                 nn.init.xavier_uniform_(module.weight)
@@ -50,7 +52,18 @@ class Comic(Decoder):
             if name in ("gates.bias", "output.bias"):
                 nn.init.zeros_(parameter)
 
+    def balance_inputs(self, features: Tensor, embedding: Tensor) -> None:
+        """Before training, from a few pictures: let the symbols outweigh the image in the LSTM.
+
+        Xavier's embeddings are some thirty times smaller than a vision transformer's features.
+        """
+        self.rescale_features.fit(features, _IMAGE_DEVIATION)
+        self.rescale_embedding.fit(embedding, _IMAGE_DEVIATION)
+        if isinstance(self.output, nn.Linear):  # A shared one must stay small, as it scores too.
+            nn.init.normal_(self.embed.weight)
+
     def start(self, features: Tensor, embedding: Tensor) -> State:
+        features, embedding = self.rescale_features(features), self.rescale_embedding(embedding)
         zeros = embedding.new_zeros(embedding.shape[0], 1, self.units)
         if self.image_norm is not None:  # Equation 2
             hidden, memory = self.image(torch.tanh(self.image_norm(embedding)))[:, None], zeros

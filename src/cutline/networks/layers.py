@@ -1,6 +1,7 @@
 """Small layers that several networks share."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from cutline.recipe import DecoderSettings
 
 _LEVELS = 2**16
+_LARGEST_GAIN = 1e4
 
 
 class Dropout(nn.Dropout):
@@ -39,6 +41,36 @@ def output_layer(settings: DecoderSettings, embed: nn.Embedding) -> nn.Module:
     if settings.share_embeddings:
         return _Shared(embed, settings.hidden)
     return nn.Linear(settings.hidden, embed.num_embeddings)
+
+
+class Rescaling(nn.Module):
+    """A shift and a gain that are measured, not learned. Until `fit`, it changes nothing."""
+
+    mean: Tensor
+    gain: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(channels))
+        self.register_buffer("gain", torch.ones(1))
+        self.register_load_state_dict_pre_hook(_keep_own_if_not_stored)  # type: ignore[no-untyped-call]
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return (inputs - self.mean) * self.gain
+
+    def fit(self, examples: Tensor, deviation: float) -> None:
+        """Rounded as a model folder holds them."""
+        rows = examples.flatten(0, -2).float()
+        spread = (rows - rows.mean(dim=0)).square().mean().sqrt()
+        if spread > 1e-3 * rows.abs().mean():  # Pictures that are all alike tell nothing.
+            self.mean.copy_(rows.mean(dim=0).half())
+            self.gain.copy_((deviation / spread).clamp(max=_LARGEST_GAIN).half())
+
+
+def _keep_own_if_not_stored(own: nn.Module, stored: dict[str, Tensor], at: str, *_: Any) -> None:
+    """Models of formats 1 to 4 have none."""
+    for key, tensor in own.state_dict().items():
+        stored.setdefault(at + key, tensor)
 
 
 class GridPool(nn.Module):

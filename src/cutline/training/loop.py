@@ -23,6 +23,7 @@ from cutline.training.features import Features
 from cutline.training.hardware import Threads
 from cutline.training.logs import Log, opened_log
 from cutline.training.optimisers import best_of, epochs_of, learning_rate, next_stage
+from cutline.training.stalls import CHECKED_AT_UPDATE
 from cutline.training.updates import Updater
 from cutline.training.validation import FEWEST_TO_CALIBRATE, Validator
 from cutline.training.weights import Tensors, Weights
@@ -49,6 +50,7 @@ class Trainer:
     updater_for: Callable[[str], Updater]
     publish: Callable[[Run, Tensors], None]
     """Writes the model folder from the best weights so far."""
+    is_stalled: Callable[[], bool]
     _best: Tensors = field(default_factory=dict, init=False)
     _optimiser_state: Callable[[], Tensors] = field(default=dict, init=False)
 
@@ -116,6 +118,16 @@ class Trainer:
                 )
             )
 
+    def _warn_if_stalled(self, stage: str) -> None:
+        is_due = stage == "train" and self.run.updates == CHECKED_AT_UPDATE
+        if is_due and self.group.leads and self.is_stalled():
+            said = (
+                f"after {CHECKED_AT_UPDATE} updates the decoder has learned little but how common "
+                "each symbol is, and may write one word over and over; try another "
+                "train.learning_rate, or a smaller train.adam_epsilon"
+            )
+            self.listener(Notice(said, warning=True))
+
     def _score_the_start(self, log: Log) -> None:
         self.features.freeze(self.weights.encoder_hash(), [], self.validator.keys, self.listener)
         self.threads.adjust()
@@ -171,6 +183,7 @@ class Trainer:
                     loss, stopping = self.group.summed(share, bool(held.signal))
                     self._count(stage, loss, rate, time.monotonic() - began, log)
                     report(f", {_loss(stage, fmean(run.batch_losses[-_LOSSES_SHOWN:]))}")
+                    self._warn_if_stalled(stage)
                     if stopping:
                         break
                     if time.monotonic() - saved > _CHECKPOINT_SECONDS:

@@ -1,6 +1,7 @@
 """One run from end to end: corpora in, a model folder out."""
 
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -12,7 +13,7 @@ from cutline.events import KeepingWarnings, Listener, Notice
 from cutline.networks.decoder import Decoder, build_decoder, pool_for
 from cutline.networks.devices import device_named
 from cutline.networks.encoder import Encoder, load_encoder, reload_encoder
-from cutline.recipe import Recipe
+from cutline.recipe import Recipe, TrainSettings
 from cutline.report.pages import write_run_report
 from cutline.search.rules import Spelling
 from cutline.text.codes import word_splitter
@@ -37,6 +38,7 @@ from cutline.training.pointing import Pointing
 from cutline.training.publisher import Publisher, try_export
 from cutline.training.request import Request, check_resumable, choose_recipe, idle_keys, name_of
 from cutline.training.self_critical import SelfCritical
+from cutline.training.stalls import balance_inputs, is_stalled
 from cutline.training.updates import Updater
 from cutline.training.validation import Validator
 from cutline.training.vectors import VectorSource, embedding_of, open_vectors, start_embedding
@@ -116,17 +118,22 @@ class _Session:
                 f"parameters ({hardware}{processes})"
             )
         )
-        if self._earlier is None:
-            self._initialise(decoder, vocabulary, data)
         # The graphs hold no weights, so they are made first, and a fault shows at once.
         graphs = try_export(encoder, pool, decoder, recipe, folder, listener) if group.leads else {}
 
         encoding = Encoding(dict(data.train + data.validation), encoder, hardware)
+        if self._earlier is None:
+            self._initialise(decoder, vocabulary, data, encoding)
         features = Features(
             encoding, cache, pool, recipe.train.augment, hardware, group, recipe.train.fast_share
         )
         weights = Weights(decoder.to(hardware.device), encoder, self._tuned)
         validator = Validator(data.validation, features, spelling, recipe, group, self._bank)
+
+        def with_names(objective: Objective) -> Objective:
+            if self._bank is not None and recipe.names.bank:
+                return Pointing(objective, self._bank, vocabulary, recipe.text)
+            return objective
 
         def updater_for(stage: str) -> Updater:
             objective: Objective = (
@@ -134,10 +141,13 @@ class _Session:
                 if stage == "self_critical"
                 else Likelihood(decoder, recipe.train, hardware)
             )
-            if self._bank is not None and recipe.names.bank:
-                objective = Pointing(objective, self._bank, vocabulary, recipe.text)
             parameters = weights.to_train(with_encoder=stage == "fine_tune")
-            return Updater(parameters, objective, features, recipe, stage, hardware, group)
+            return Updater(
+                parameters, with_names(objective), features, recipe, stage, hardware, group
+            )
+
+        plain = TrainSettings(attention_penalty=0.0)
+        surprise = with_names(Likelihood(decoder, plain, hardware))
 
         publish = Publisher(
             folder,
@@ -152,6 +162,7 @@ class _Session:
         trainer = Trainer(
             run, folder, weights, samples, features, validator,
             group, self._threads, listener, updater_for, publish,
+            partial(is_stalled, decoder, surprise, samples, features),
         )  # fmt: skip
         if self._earlier is not None:
             trainer.restore()
@@ -184,12 +195,16 @@ class _Session:
             embedding_of(decoder, "embeddings.frozen").requires_grad_(False)
         return decoder
 
-    def _initialise(self, decoder: Decoder, vocabulary: Vocabulary, data: TrainingData) -> None:
+    def _initialise(
+        self, decoder: Decoder, vocabulary: Vocabulary, data: TrainingData, encoding: Encoding
+    ) -> None:
         if (model := self._request.origin) is not None:
             start_from(model, decoder, vocabulary.symbols)
             added = vocabulary.size - model.vocabulary.size
             self._listener(Notice(f"{added:,} {vocabulary.unit} are new to the model"))
-        elif self._recipe.embeddings.source:
+            return
+        balance_inputs(decoder, data.train, encoding, self._pool, self._recipe.train)
+        if self._recipe.embeddings.source:
             embedding = embedding_of(decoder, "embeddings.source")
 
             def started() -> bytes:

@@ -105,6 +105,7 @@ def origin_of(model: ModelFolder) -> Origin:
 def start_from(model: ModelFolder, decoder: Decoder, symbols: int) -> None:
     """Load the model's weights. Wherever an axis counts symbols, the new ones follow the old."""
     stored, own = read_tensors(model.file(DECODER_FILE)), decoder.state_dict()
+    stored = {key: own[key] for key, _ in decoder.named_buffers() if key in own} | stored
     known = model.vocabulary.symbols
     misfit = ModelError(f"{model.path / DECODER_FILE}: doesn't fit its own recipe")
     if stored.keys() != own.keys():

@@ -1,0 +1,64 @@
+"""Keeping a run from learning no more than how common each symbol is, and noticing if it does."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import TypeVar
+
+import torch
+
+from cutline.networks.comic import Comic
+from cutline.networks.decoder import Decoder
+from cutline.networks.layers import GridPool
+from cutline.recipe import TrainSettings
+from cutline.training.data import Keyed, Sample
+from cutline.training.feature_cache import View
+from cutline.training.features import Encoding, Features
+from cutline.training.likelihood import Objective, Part
+
+CHECKED_AT_UPDATE = 300
+
+# From here on Adam's epsilon outweighs most gradients, so their size, and the inputs', matters.
+_LARGE_EPSILON = 1e-4
+_PICTURES = 32
+_COUNTED_PICTURES = 2000
+_STALLED_SHARE = 0.9
+
+_Item = TypeVar("_Item")
+
+
+@torch.no_grad()
+def balance_inputs(
+    decoder: Decoder,
+    pictures: Sequence[Keyed],
+    encoding: Encoding,
+    pool: GridPool,
+    settings: TrainSettings,
+) -> None:
+    """Of a new decoder, where its optimiser won't make up for the size of an encoder's output."""
+    if isinstance(decoder, Comic) and settings.adam_epsilon >= _LARGE_EPSILON:
+        features, embedding = encoding.live([View(key) for key, _ in _spread(pictures, _PICTURES)])
+        decoder.balance_inputs(pool(features.float().cpu()), embedding.cpu())
+
+
+@torch.no_grad()
+def is_stalled(
+    decoder: Decoder, surprise: Objective, samples: Sequence[Sample], features: Features
+) -> bool:
+    """Whether it predicts some training captions hardly better than the symbols' frequencies do.
+
+    `surprise` is the plain cross-entropy, with no smoothing or penalty.
+    """
+    counted = _spread(samples, _COUNTED_PICTURES)
+    counts = Counter(it for sample in counted for own in sample.captions for it in own[1:])
+    total = counts.total()
+    entropy = -sum(count / total * math.log(count / total) for count in counts.values())
+    chosen = _spread(samples, _PICTURES)
+    decoder.eval()
+    encoded = features.to_learn_from([it.key for it in chosen], seed=[0])
+    _, loss = surprise(Part(chosen, *encoded[:2], batch=chosen, seed=0))
+    return float(loss) > _STALLED_SHARE * entropy
+
+
+def _spread(items: Sequence[_Item], most: int) -> Sequence[_Item]:
+    return items[:: -(-len(items) // most)]
