@@ -15,6 +15,7 @@ from cutline.inference import onnx_encoder as running
 from cutline.inference import vit as folding
 from cutline.inference.onnx import read_weights
 from cutline.inference.onnx_encoder import OnnxEncoder, TracedEncoder
+from cutline.model.encoders import KNOWN_ENCODERS
 from cutline.networks.encoder import load_encoder
 from cutline.networks.tracing import encoder_graph
 from cutline.options import Speed
@@ -134,6 +135,27 @@ def test_fast_siglip_pools_the_patches_that_it_saw(siglip, monkeypatch):
     tokens = network.embeddings(centre, interpolate_pos_encoding=True)[:, seen]
     pooled = network.head(network.post_layernorm(network.encoder(tokens).last_hidden_state))
     assert error_of(found[1:], [pooled]) < 1e-3
+
+
+def test_fast_keeps_an_encoders_registers_and_blends_no_positions(siglip, monkeypatch, tmp_path):
+    plain, traced = siglip
+    monkeypatch.setenv("CUTLINE_CACHE", str(tmp_path))
+    known = KNOWN_ENCODERS["siglip2-base"]._replace(registers=(1, 22 * 23 + 21))
+    monkeypatch.setattr(folding, "known_encoder", lambda name: known)
+    small = PIXELS[:, :45, :45]
+    found = OnnxEncoder.from_traced(traced, Speed("fp32", fast=True)).encode(small)
+
+    network = getattr(plain.backbone.network, "vision_model", plain.backbone.network)
+    centre = (torch.from_numpy(small[:, 2:42, 2:42]) / 127.5 - 1).permute(0, 3, 1, 2)
+    patches = network.embeddings.patch_embedding(centre).permute(2, 3, 0, 1)
+    positions = network.embeddings.position_embedding.weight.view(23, 23, -1)
+    lines = [0, 7, 8, 9, 10, 11, 12, 13, 14, 22]
+    tokens = [
+        patches[y, x] + positions[lines[y], lines[x]] for y, x in product(range(10), repeat=2)
+    ]
+    tokens += [patches[0, 0] + positions[0, 1], patches[9, 9] + positions[22, 21]]
+    last = network.encoder(torch.stack(tokens, dim=1)).last_hidden_state
+    assert error_of(found[1:], [network.head(network.post_layernorm(last))]) < 1e-3
 
 
 def test_an_encoder_that_int8_would_spoil_stays_in_fp32(encoders, monkeypatch, tmp_path):

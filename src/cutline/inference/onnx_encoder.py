@@ -32,6 +32,7 @@ from cutline.options import Speed
 
 # Raise it when a rebuilt graph changes; those prepared before are then passed over.
 REBUILT_VERSION = 1
+FAST_VERSION = 2  # The same, for what `--fast` alone changes.
 _FAST_SHARE_OF_SIDE = 10 / 16
 _LARGEST_FP32_ERROR, _LARGEST_INT8_ERROR = 1e-3, 0.25
 
@@ -86,7 +87,7 @@ class TracedEncoder:
 def open_encoder(traced: TracedEncoder, form: Form | None, threads: int, device: str) -> Session:
     """From the user's cache. One that can't be written costs time on every start, and no more."""
     digest = hashlib.sha256(traced.graph + traced.record.model_dump_json().encode())
-    digest.update(repr((form, REBUILT_VERSION)).encode())
+    digest.update(repr((form, REBUILT_VERSION, form and form.fast and FAST_VERSION)).encode())
     path = cache_root() / "prepared" / f"encoder-{digest.hexdigest()[:24]}.onnx"
     optimise = "all" if form is None or device != "cpu" else "none"
     if _is_as_vouched_for(path):

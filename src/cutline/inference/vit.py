@@ -20,11 +20,11 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from cutline.inference.onnx import INT8_MARK
-from cutline.model.encoders import Config, VitLayout, of_the_image_tower
+from cutline.model.encoders import Config, VitLayout, known_encoder, of_the_image_tower
 from cutline.model.manifest import EARLY_GAIN, EncoderRecord
 
 Floats = NDArray[np.float32]
-
+Indices = NDArray[np.int64]
 
 _FUSED = "com.microsoft"
 _ACTIVATIONS = {"gelu": "Gelu", "gelu_pytorch_tanh": "FastGelu"}
@@ -32,6 +32,7 @@ _ACTIVATIONS = {"gelu": "Gelu", "gelu_pytorch_tanh": "FastGelu"}
 # overflow. So every processor computes the same sums.
 _LARGEST_WEIGHT = 63
 _FAST_REACH = 0.505
+_FILLING_ROUNDS = 10
 _GELU_DIP = 0.2  # More than GELU goes below zero, so that a token's scale is positive.
 
 
@@ -110,6 +111,7 @@ class Vit:
     """One of these two gives the embedding."""
     positions: Floats
     """(side, side, channels), at the size that it was pretrained on."""
+    registers: tuple[int, ...]
     blocks: list[Block]
     output: Linear
     """The last norm's weights, and the way back from the rotated channels."""
@@ -176,6 +178,7 @@ class Vit:
             class_token=class_token,
             head=head,
             positions=(positions @ turn).reshape(side, side, channels),
+            registers=known.registers if (known := known_encoder(record.name)) else (),
             blocks=[block(rf"{layout.block}\.{number}\.") for number in sorted(numbers)],
             output=output,
             early_output=EARLY_GAIN * turn.T,
@@ -194,6 +197,27 @@ class Vit:
         along = _bicubic(len(self.positions), side, smoothed)
         resampled: Floats = np.einsum("ai,bj,ijc->abc", along, along, self.positions, optimize=True)
         return resampled.reshape(side**2, -1)
+
+    def fewer_tokens(self, side: int, seen: Indices) -> tuple[Indices, Floats]:
+        """For a smaller picture, of which these patches are seen: each token's patch and position.
+
+        A network that has registers is lost without them, and among blended positions. It keeps
+        them, and its other tokens take the positions of its edges and its middle, as they are.
+        """
+        own, registers = len(self.positions), np.array(self.registers, np.int64)
+        if not self.registers or not 2 < side < own:
+            return seen, self.positions_at(side, smoothed=True)[seen]
+        places = np.array(np.divmod(registers, own))
+        ordinary = self.positions.copy()
+        for _ in range(_FILLING_ROUNDS):  # A position is nearly its row's part plus its column's.
+            usual = ordinary.mean(axis=0) + ordinary.mean(axis=1, keepdims=True)
+            ordinary[*places] = (usual - ordinary.mean(axis=(0, 1)))[*places]
+        first = (own - side) // 2
+        lines = [0, *range(first + 1, first + side - 1), own - 1]
+        chosen = ordinary[np.ix_(lines, lines)].reshape(side**2, -1)
+        row, column = (2 * places + 1) * side // (2 * own)
+        patches = np.concatenate([seen, row * side + column])
+        return patches, np.vstack([chosen[seen], self.positions[*places]])
 
 
 def _find(tensors: Mapping[str, Floats], ending: str) -> Floats:
@@ -236,7 +260,8 @@ def build_graph(network: Vit, size: int, crop: int, grid: int, *, int8: bool, fa
     """It takes and gives what the traced graph does, for pictures of `size` cropped to `crop`.
 
     An int8 graph takes one picture at a time: its scales come from all that it is given, and a
-    caption mustn't depend on its batch. A fast one leaves out the patches in the far corners.
+    caption mustn't depend on its batch. A fast one leaves out the patches in the far corners,
+    unless the network has registers, and so loses too much by that.
     """
     graph, patch, side = _Graph(), network.patch, crop // network.patch
     pixels = "pixels"
@@ -247,11 +272,15 @@ def build_graph(network: Vit, size: int, crop: int, grid: int, *, int8: bool, fa
     rows = graph.node("Reshape", pixels, np.array([-1, side, patch, side, 3 * patch]))
     patches = graph.node("Transpose", rows, perm=[0, 1, 3, 2, 4])
     patches = graph.node("Reshape", patches, np.array([-1, side**2, 3 * patch**2]))
-    seen, nearest = _without_corners(side, _FAST_REACH if fast else np.inf)
+    is_round = fast and not network.registers
+    seen, nearest = _without_corners(side, _FAST_REACH if is_round else np.inf)
     if fast:
+        seen, positions = network.fewer_tokens(side, seen)
         patches = graph.node("Gather", patches, seen, axis=1)
+    else:
+        positions = network.positions_at(side, smoothed=False)
     floats = graph.node("Cast", patches, to=onnx.TensorProto.FLOAT)
-    positions = network.positions_at(side, smoothed=fast)[seen] + network.embed.bias
+    positions = positions + network.embed.bias
     cells = (_areas(side, grid) @ np.eye(len(seen))[nearest]).astype(np.float32)
     if network.class_token is not None:
         # The class token is a patch of zeros, whose position is the token, and a cell of its own.
@@ -318,7 +347,7 @@ def _head(graph: "_Graph", normalised: str, head: Head, network: Vit) -> str:
     return graph.node("Add", attended, graph.linear(active, head.narrow, int8=False))
 
 
-def _without_corners(side: int, reach: float) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def _without_corners(side: int, reach: float) -> tuple[Indices, Indices]:
     """The patches within `reach` sides of the centre; and for every patch, the nearest of those."""
     places = np.indices((side, side), np.int64).reshape(2, -1).T
     seen = np.flatnonzero(np.hypot(*(places - (side - 1) / 2).T) <= reach * side).astype(np.int64)

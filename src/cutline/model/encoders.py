@@ -156,6 +156,8 @@ class KnownEncoder(NamedTuple):
     url: str | None = None
     """Of weights that aren't on the hub, and have no configuration. It ends in their hash."""
     tower: Tower | None = None
+    registers: tuple[int, ...] = ()
+    """The patches, row by row, whose tokens it uses as scratch space in every picture."""
 
 
 # The tag `tv_in1k` marks torchvision's weights, which are those of the empirical study.
@@ -178,6 +180,7 @@ KNOWN_ENCODERS = {
         tower=Tower(
             "vision_model.", "deb38328ad092a7b208b63a43f99636465a394a32b86445ce005dbb68995a1ad"
         ),
+        registers=(1, 13, 28, 41, 55, 153, 167),
     ),
     "googlenet": KnownEncoder(
         "googlenet",

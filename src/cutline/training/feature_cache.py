@@ -27,7 +27,7 @@ from cutline.corpus.pictures import content_key
 from cutline.errors import DataError, ModelError, explained
 from cutline.files import cache_folder, write_whole
 from cutline.images import Pixels, load_pixels
-from cutline.inference.onnx_encoder import REBUILT_VERSION
+from cutline.inference.onnx_encoder import FAST_VERSION, REBUILT_VERSION
 from cutline.model.manifest import EncoderRecord, Preprocessing
 
 # Raise it when the records or the loader's pixels change; older caches are then passed over.
@@ -51,7 +51,7 @@ class View(NamedTuple):
 
     @property
     def cache_key(self) -> bytes:
-        changes = b"flipped" * self.flipped + b"fast" * self.fast
+        changes = b"flipped" * self.flipped + b"fast %d" % FAST_VERSION * self.fast
         return content_key(self.key + changes) if changes else self.key
 
     def pixels(self, example: Example, content: bytes, size: int, crop: int | None) -> Pixels:
