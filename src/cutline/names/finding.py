@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -26,7 +27,7 @@ class Finding:
     def name(self) -> Name:
         return self.bank.names[self.chosen]
 
-    @property
+    @cached_property
     def best_fit(self) -> float:
         """Of the chosen name, or a narrower one."""
         return max(

@@ -113,6 +113,8 @@ class Spelled(NamedTuple):
     """(B, N), in the spelling."""
     words: Indices
     """(B, N)"""
+    echoes: Mask | None = None
+    """(B, N), if it is known: whether its last word has come before."""
 
 
 def allowed(spelled: Spelled, spelling: Spelling, plan: Plan) -> Mask:
@@ -131,7 +133,9 @@ def _repeat_nothing(mask: Mask, spelled: Spelled, spelling: Spelling, plan: Plan
     if not (size := plan.no_repeat) or spelled.symbols.shape[2] < size:
         return
     vocabulary, may_repeat = spelling.vocabulary, spelled.nodes != ENDED
-    if not vocabulary.exact:
+    if size > 1 and spelled.echoes is not None:
+        may_repeat &= spelled.echoes
+    elif not vocabulary.exact:
         # Only a hypothesis whose last symbols have come before can be about to repeat itself.
         runs = sliding_window_view(spelled.symbols, size - 1, axis=2)
         may_repeat &= (runs[:, :, :-1] == runs[:, :, -1:]).all(axis=3).any(axis=2)

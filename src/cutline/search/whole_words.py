@@ -32,6 +32,8 @@ class _Path:
     """The path that it was one whole word ago."""
     row: int
     """Of the path that it was one step ago."""
+    echoes: bool = False
+    """Whether its last word, punctuation aside, has come before."""
 
 
 class _Choices(NamedTuple):
@@ -53,8 +55,9 @@ def search_whole_words(
         totals = np.array([[path.total for path in own] for own in rows], np.float32)
         nodes = np.array([[path.node for path in own] for own in rows], np.int64)
         words = np.array([[len(path.words) for path in own] for own in rows], np.int64)
+        echoes = np.array([[path.echoes for path in own] for own in rows])
         scores, _, state = step(state, np.ascontiguousarray(symbols[:, :, -1]))
-        mask = allowed(Spelled(symbols[:, :, 1:], nodes, words), spelling, plan)
+        mask = allowed(Spelled(symbols[:, :, 1:], nodes, words, echoes), spelling, plan)
         continued = np.where(mask, totals[:, :, None] + scores, np.float32(-np.inf))
         count = min(most_running(plan.width), continued.shape[2])
         chosen = np.argpartition(-continued, count - 1, axis=2)[:, :, :count]
@@ -159,12 +162,15 @@ class _Beams:
     def _path(self, row: int, symbol: int, node: int, total: float, rank: float) -> _Path:
         parent = self.running[row]
         stem, symbols, words = _last_whole(parent), (*parent.symbols, symbol), parent.words
+        echoes, is_exact = parent.echoes, self._vocabulary.exact
         if node == BETWEEN_WORDS:
             word = self._vocabulary.word_of(symbols[len(stem.symbols) :])
-            words = (*words, plain(word).lower() if self._vocabulary.exact else word)
-        elif node == ENDED and self._vocabulary.exact:
+            words = (*words, (gist(word) or plain(word).lower()) if is_exact else word)
+            if gist(word) or not is_exact:
+                echoes = words[-1] in parent.words
+        elif node == ENDED and is_exact:
             words = tuple(filter(gist, words))
-        return _Path(symbols, total, rank, node, words, stem, row)
+        return _Path(symbols, total, rank, node, words, stem, row, echoes)
 
     def _enter(self, path: _Path, beam: list[_Path]) -> None:
         """Of two that differ only in case, or end with other punctuation, the better stays."""
