@@ -25,6 +25,7 @@ from browsing import (
 from default_model import skipping_without_the_hub
 from drawing import draw_many, in_linear_profile
 from editing import edit, reworded
+from guessing import CASES, found_leaning_to, scales
 from layouts import put
 from PIL import Image
 from plain_engine import KeywordEngine
@@ -35,6 +36,7 @@ from serving import Quiet, cutline_server, engine_server, http_server, static_se
 import cutline
 from cutline.images import load_pixels
 from cutline.inference.engine import About, Source
+from cutline.model.folder import ModelFolder
 from cutline.search.plan import Plan
 from cutline.search.rules import MOST_SYMBOLS_A_WORD
 from cutline.tables import guard_cell
@@ -56,6 +58,17 @@ THROUGH_THE_MODULE = """async (folder) => {
   const { Captioner } = await import("./site/cutline.js");
   const captioner = await Captioner.load({ folder });
   return JSON.stringify(await Promise.all([...given.files].map((it) => captioner.caption(it))));
+}"""
+WITHOUT_GUESSES = """async ([folder, cases, scales]) => {
+  const { Bank, Finding } = await import("./site/names.js");
+  const vectors = await (await fetch(`${folder}/names.safetensors`)).bytes();
+  const bank = new Bank(await (await fetch(`${folder}/names.json`)).json(), vectors);
+  return cases.map(([embedding, text]) => {
+    const found = new Finding(bank, embedding);
+    const words = text.split(" ").map((it) => ({ text: it }));
+    const said = found.withoutGuesses({ text, words }, scales);
+    return [said.text, said.words.map((it) => it.text).join(" ")];
+  });
 }"""
 PIXELS = """async () => {
   const { pixelsOf } = await import("./site/cutline.js");
@@ -528,6 +541,13 @@ def test_the_module_points_and_finds_keywords_as_python_does(knowing, site, blan
         assert " ".join(it["text"] for it in own["words"]) == caption.text
         figures = pytest.approx([caption.score, caption.confidence], abs=2e-3)
         assert [own["score"], own["confidence"]] == figures
+
+
+def test_the_module_says_person_where_python_does(site, blank, tmp_path):
+    shutil.copytree(ModelFolder.open("default").path, site.parent / tmp_path.name)
+    cases = [[found_leaning_to(name).direction.tolist(), text] for name, text, _ in CASES]
+    said = blank.evaluate(WITHOUT_GUESSES, [tmp_path.name, cases, scales()])
+    assert said == [[expected, expected] for _, _, expected in CASES]
 
 
 def test_the_modules_pixels_are_pillows(blank, tmp_path):

@@ -16,7 +16,14 @@ from cutline.inference.engine import About, Caption, Pace, Source
 from cutline.inference.onnx import Array, OnnxDecoder
 from cutline.inference.onnx_encoder import OnnxEncoder
 from cutline.inference.placement import place
-from cutline.inference.wording import Sight, Wording, filled_words, plain_words
+from cutline.inference.wording import (
+    Said,
+    Sight,
+    Wording,
+    filled_words,
+    plain_words,
+    reworded_words,
+)
 from cutline.machine import usable_cores
 from cutline.model.decoders import DECODERS
 from cutline.model.folder import ModelFolder
@@ -187,14 +194,15 @@ class CompactEngine:
         good = [it for it in prepared if isinstance(it, Encoded)]
         found = iter(self._search(good, self.plan) if good else ())
         return [
-            self._worded(next(found), it, self.plan)[0] if isinstance(it, Encoded) else it
+            self._worded(next(found), it, self.plan).caption if isinstance(it, Encoded) else it
             for it in prepared
         ]
 
     def words_of(self, prepared: Encoded, runners_up: int = 0) -> tuple[Caption, list[Word]]:
         """The caption, and where the first model looked for each of its words."""
         plan = replace(self.plan, results=self.plan.width) if runners_up else self.plan
-        caption, best = self._worded(self._search([prepared], plan)[0], prepared, plan)
+        said = self._worded(self._search([prepared], plan)[0], prepared, plan)
+        caption, best = said.caption, said.hypothesis
         if best is None:
             return caption, plain_words(caption)
         networks, (_, decoder) = self.networks, self.networks.decoders[0]
@@ -202,7 +210,8 @@ class CompactEngine:
         attends_ahead = family is not None and family.attends_ahead
         state, spelling = self._started(0, [prepared]), networks.spelling
         words = retrace(decoder.step, state, spelling, best.symbols, attends_ahead, runners_up)
-        return caption, filled_words(words, networks.wording.name_in(prepared.sight))
+        words = filled_words(words, networks.wording.name_in(prepared.sight))
+        return caption, reworded_words(words, said.replaced)
 
     def _encoded(
         self, name: str | None, pixels: Pixels, outputs: list[tuple[Array, Array]]
@@ -239,9 +248,7 @@ class CompactEngine:
             )
         return decoder.start(features, embedding)
 
-    def _worded(
-        self, found: Sequence[Hypothesis], picture: Encoded, plan: Plan
-    ) -> tuple[Caption, Hypothesis | None]:
+    def _worded(self, found: Sequence[Hypothesis], picture: Encoded, plan: Plan) -> Said:
         said = self.networks.wording.ranked(found, picture.sight, plan, self.keywords)
         best, *others = (replace(it.caption, file_name=picture.name) for it in said)
-        return replace(best, alternatives=tuple(others)), said[0].hypothesis
+        return said[0]._replace(caption=replace(best, alternatives=tuple(others)))

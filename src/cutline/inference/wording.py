@@ -1,7 +1,7 @@
 """From what search found to a `Caption`: its text, its confidence and its keywords."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -13,6 +13,7 @@ from cutline.inference.onnx import Array
 from cutline.model.folder import ModelFolder
 from cutline.names.bank import Bank, Name
 from cutline.names.finding import Finding, findings_in
+from cutline.names.gender import neutral_words, reworded
 from cutline.names.keywords import keywords_of
 from cutline.names.nouns import Noun, nouns_in
 from cutline.names.plain import is_no_photo, plain_caption
@@ -37,6 +38,8 @@ class Said(NamedTuple):
     """None for a plain caption."""
     nouns: Sequence[Noun] = ()
     doubts: Doubts | None = None
+    replaced: Mapping[str, str] = {}
+    """Words of the decoder's, each with what the caption says instead."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,7 @@ class Wording:
             good = (it for it in said if _is_borne_out(it, sight.finding, sight.distance))
             best = next(good, None) or _plain(sight.finding)
             said = [best, *(it for it in said if it is not best)]
+            said = [self._without_guesses(it, sight.finding) for it in said[: plan.results]]
         if sight.finding and keywords:
             words = keywords_of(sight.finding, said[0].nouns, keywords)
             said[0] = said[0]._replace(caption=replace(said[0].caption, keywords=words))
@@ -81,6 +85,13 @@ class Wording:
     def name_in(self, sight: Sight) -> Name | None:
         """What the pointer stands for."""
         return sight.finding.name if sight.finding and self.points else None
+
+    def _without_guesses(self, said: Said, found: Finding) -> Said:
+        if said.hypothesis is None or self.confidence is None:
+            return said
+        words = neutral_words(said.caption.text, found, self.confidence.nouns)
+        caption = replace(said.caption, text=reworded(said.caption.text, words))
+        return said._replace(caption=caption, replaced=words)
 
     def _said(self, found: Hypothesis, sight: Sight) -> Said:
         text = filled(self.vocabulary.decode(found.symbols).strip(), self.name_in(sight))
@@ -108,6 +119,14 @@ def _plain(found: Finding) -> Said:
 def plain_words(caption: Caption) -> list[Word]:
     """No decoder wrote them, so each is as likely as the whole, and has no attention."""
     return [Word(it, math.exp(caption.score or 0), None) for it in caption.text.split()]
+
+
+def reworded_words(words: Sequence[Word], replaced: Mapping[str, str]) -> list[Word]:
+    """As `reworded` does for text."""
+    texts = reworded("\n".join(it.text for it in words), replaced).split("\n")
+    if len(texts) != len(words):  # A word has a line break of its own.
+        return list(words)
+    return [word._replace(text=text) for word, text in zip(words, texts, strict=True)]
 
 
 def filled_words(words: Sequence[Word], name: Name | None) -> list[Word]:

@@ -71,6 +71,7 @@ class Thresholds(_Stored):
     beside_nouns: float = 0.1
     narrow_keyword_share: float = 0.15
     own_margin: float = 0.025
+    gender: float = 1.25
 
 
 class Listing(_Stored):

@@ -89,7 +89,7 @@ export class Captioner {
     const distance = distanceOf(embedding.data, this.#trust);
     const said = hypotheses.map((it) => this.#worded(it, "context" in state, found, distance));
     const best = plain ? said.find((it) => found.bearsOut(it, distance)) ?? found.plainly() : said[0];
-    const { nouns, doubts, ...caption } = best;
+    const { nouns, doubts, ...caption } = plain ? found.withoutGuesses(best, this.#trust?.nouns) : best;
     return { ...caption, keywords: found ? found.keywords(nouns, keywords) : [] };
   }
 

@@ -8,6 +8,11 @@ const [VECTOR_LENGTH, FACTS_GAIN] = [12, 3];
 const WORD = /[\p{L}\p{N}]+(?:['-][\p{L}\p{N}]+)*/gu;
 const OF_MANY = /(a pile|a crate|a stack|a row|rows)$/;
 const COLOURS = /(^| )(red|orange|yellow|green|blue|purple|pink|brown|black|white|gray|silver|gold|golden)( |$)/;
+const MALE = { man: "person", men: "people", guy: "person", guys: "people", boy: "child", boys: "children" };
+const FEMALE = { woman: "person", women: "people", lady: "person", ladies: "people", girl: "child", girls: "children" };
+const PRONOUNS = { his: "their", him: "them", himself: "themselves", her: "their", herself: "themselves" };
+const COMPARED = ["man", "boy", "woman", "girl"];
+const HER_AS_AN_OBJECT = /\bher\b(?!\s+(?!(?:a|an|the|and|at|in|on|with)\b)\w)/g;
 
 export class Bank {
   /** From `names.json`, and the bytes of `names.safetensors`. */
@@ -135,7 +140,7 @@ export class Finding {
 
   // Nouns
 
-  /** Each with its `name`, its `fit` and its `support`. The longest name wins. */
+  /** Each with its `spelling`, its `name`, its `fit` and its `support`. The longest name wins. */
   nounsIn(text, scales) {
     const [words, { spellings }, nouns] = [text.toLowerCase().match(WORD) ?? [], this.bank, []];
     for (let at = 0; at < words.length; ) {
@@ -144,11 +149,32 @@ export class Finding {
         const spelling = words.slice(at, at + length).join(" ");
         const name = bestOf(spellings.get(spelling), (it) => this.fits[it]);
         const [slope, middle] = scales[Object.hasOwn(scales, spelling) ? spelling : ""];
-        nouns.push({ name, fit: this.fits[name], support: slope * (this.fits[name] - middle) });
+        nouns.push({ spelling, name, fit: this.fits[name], support: slope * (this.fits[name] - middle) });
       }
       at += length ?? 1;
     }
     return nouns;
+  }
+
+  // Gender
+
+  /** With "person" for a gender that the encoder doesn't bear out. One that names both is left alone. */
+  withoutGuesses(said, scales = {}) {
+    if (!COMPARED.every((it) => Object.hasOwn(scales, it))) return said;
+    const spellings = this.nounsIn(said.text.replaceAll("'s", ""), scales).map((it) => it.spelling);
+    const [male, female] = [MALE, FEMALE].map((own) => spellings.filter((it) => Object.hasOwn(own, it)));
+    if (!male.length === !female.length) return said;
+    const [man, boy, woman, girl] = COMPARED.map((it) => this.nounsIn(it, scales)[0].support);
+    if (((male.length ? 1 : -1) * (man + boy - woman - girl)) / 2 >= this.bank.thresholds.gender) return said;
+    const neutral = new Map([...Object.entries(PRONOUNS), ...[...male, ...female].map((it) => [it, MALE[it] ?? FEMALE[it]])]);
+    const reworded = (text) =>
+      text.replace(HER_AS_AN_OBJECT, "them").replace(/\b[a-z]+\b(?!-)/gi, (word) => {
+        const other = neutral.get(word.toLowerCase()) ?? word;
+        return word[0] === word[0].toLowerCase() ? other : capitalised(other);
+      });
+    const texts = reworded(said.words.map((it) => it.text).join("\n")).split("\n");
+    const words = texts.length === said.words.length ? said.words.map((it, at) => ({ ...it, text: texts[at] })) : said.words;
+    return { ...said, text: reworded(said.text), words };
   }
 
   // A plain caption
