@@ -12,7 +12,7 @@ from toolkit import toolkit_scores
 import cutline
 from cutline import ScoreOptions
 from cutline.metrics.references import References
-from cutline.metrics.statistics import image_scores
+from cutline.metrics.statistics import Statistics, compare, image_scores, intervals, luck_of_seeds
 
 WORDS = ["a", "dog", "cat", "on", "red", "1\xa01/2"]
 reference = st.lists(st.sampled_from(WORDS), min_size=1, max_size=12).map(" ".join)
@@ -154,3 +154,20 @@ def test_the_published_comics_scores_are_reproduced_without_java(run, monkeypatc
         5000,
         pytest.approx([30.7622, 52.9961, 94.3826], abs=1e-4),
     )
+
+
+@pytest.mark.parametrize(
+    ("variants", "error", "quantile"),
+    [
+        ([[10, 12, 14]], 2 / 3**0.5, 4.303),
+        ([[10, 12, 14], [3, 5, 7]], (8 / 3) ** 0.5, 2.776),
+        ([[10, 12, 14], [5]], 2 / 3**0.5, 4.303),
+    ],
+)
+def test_where_pictures_agree_an_interval_over_seeds_is_students(variants, error, quantile):
+    """The quantiles are from a table of t, for 2 and 4 degrees of freedom."""
+    alike = [Statistics.mean_of("it", np.full(50, 0.12))]
+    luck = luck_of_seeds(*([{"it": it} for it in seeds] for seeds in variants))
+    for low, high in (intervals(alike, luck)["it"], compare(alike, alike, luck)["it"].interval):
+        assert (high - low) / 2 == pytest.approx(quantile * error, rel=0.15)
+    assert intervals(alike, luck_of_seeds([{"it": 12}]))["it"] == pytest.approx((12, 12))

@@ -1,6 +1,6 @@
 """A metric as a row of numbers for each image; the scores of their sum, and how sure they are."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,13 +57,38 @@ class Difference:
     """Two-sided, from approximate randomisation."""
 
 
-def intervals(measured: Sequence[Statistics]) -> dict[str, tuple[float, float]]:
-    """95% percentile intervals, from resampling images. CIDEr's n-gram weights stay as they are."""
+def intervals(
+    measured: Sequence[Statistics], luck: Mapping[str, Numbers] | None = None
+) -> dict[str, tuple[float, float]]:
+    """95% percentile intervals, from resampling images. CIDEr's n-gram weights stay as they are.
+
+    `luck` is what else moves each score, from `luck_of_seeds`.
+    """
     samples = _resampled(measured)
-    return {name: _middle(values) for name, values in samples.items()}
+    return {name: _middle(it + (luck[name] if luck else 0)) for name, it in samples.items()}
 
 
-def compare(ours: Sequence[Statistics], theirs: Sequence[Statistics]) -> dict[str, Difference]:
+def luck_of_seeds(*variants: Sequence[Mapping[str, float]]) -> dict[str, Numbers]:
+    """Draws of how far other seeds would move a variant's mean score, or two variants' difference.
+
+    Each variant is its seeds' scores. A few seeds tell their spread only roughly, so the draws are
+    from Student's t, with Welch's degrees of freedom, and not from resampling the seeds.
+    """
+    repeated = [seeds for seeds in variants if len(seeds) > 1]
+    counts, luck = np.array([len(seeds) for seeds in repeated]), {}
+    for name in repeated[0][0] if repeated else ():
+        variances = [np.var([it[name] for it in seeds], ddof=1) for seeds in repeated] / counts
+        total = variances.sum()
+        freedom = total**2 / (variances**2 / (counts - 1)).sum() if total else 1
+        luck[name] = total**0.5 * np.random.default_rng(_SEED + 1).standard_t(freedom, SAMPLES)
+    return luck
+
+
+def compare(
+    ours: Sequence[Statistics],
+    theirs: Sequence[Statistics],
+    luck: Mapping[str, Numbers] | None = None,
+) -> dict[str, Difference]:
     our_scores, their_scores = corpus_scores(ours), corpus_scores(theirs)
     # One seed draws the same images for both, which is what pairs them.
     our_samples, their_samples = _resampled(ours), _resampled(theirs)
@@ -71,8 +96,9 @@ def compare(ours: Sequence[Statistics], theirs: Sequence[Statistics]) -> dict[st
     result = {}
     for name, score in our_scores.items():
         difference = score - their_scores[name]
-        as_large = int(np.sum(np.abs(by_chance[name]) >= abs(difference) - 1e-9))
-        interval = _middle(our_samples[name] - their_samples[name])
+        moved = luck[name] if luck else 0
+        as_large = int(np.sum(np.abs(by_chance[name] + moved) >= abs(difference) - 1e-9))
+        interval = _middle(our_samples[name] - their_samples[name] + moved)
         p_value = (as_large + 1) / (SAMPLES + 1)
         result[name] = Difference(their_scores[name], difference, interval, p_value)
     return result

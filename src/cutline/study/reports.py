@@ -16,7 +16,7 @@ from cutline.tables import guard_cell
 
 _METHOD = (
     "Brackets hold 95% intervals from resampling the test pictures, and p is from a paired test on "
-    "them. Neither covers the luck of a training's seed."
+    "them. Both also cover the luck of the seed, for a variant that has several."
 )
 
 Row = Mapping[str, Any]

@@ -14,7 +14,14 @@ from cutline.documents import NewerFormatError, check_format, parse_json, read_n
 from cutline.errors import CutlineError, cause_of, some_of
 from cutline.files import write_whole
 from cutline.metrics.bleu import bleu_from
-from cutline.metrics.statistics import Difference, Statistics, compare, corpus_scores, intervals
+from cutline.metrics.statistics import (
+    Difference,
+    Statistics,
+    compare,
+    corpus_scores,
+    intervals,
+    luck_of_seeds,
+)
 from cutline.model.manifest import EpochRecord
 from cutline.study.design import Study, Trial, named_file
 
@@ -110,6 +117,8 @@ class Entry:
     variant: str
     corpus: str
     seeds: Sequence[Result]
+    trainings: Sequence[str]
+    """For each seed, the key of the first training that its model comes from."""
 
     @cached_property
     def statistics(self) -> list[Statistics]:
@@ -120,8 +129,12 @@ class Entry:
         return corpus_scores(self.statistics)
 
     @cached_property
+    def scores_by_seed(self) -> list[dict[str, float]]:
+        return [corpus_scores(statistics_of([it])) for it in self.seeds]
+
+    @cached_property
     def intervals(self) -> dict[str, tuple[float, float]]:
-        return intervals(self.statistics)
+        return intervals(self.statistics, luck_of_seeds(self.scores_by_seed))
 
     @property
     def curve(self) -> list[tuple[float, float]]:
@@ -137,23 +150,31 @@ class Entry:
         """Empty if they weren't tested on the same pictures."""
         if self.seeds[0].references != other.seeds[0].references:
             return {}
-        return compare(self.statistics, other.statistics)
+        ours, theirs = self.scores_by_seed, other.scores_by_seed
+        if self.trainings != other.trainings:
+            return compare(self.statistics, other.statistics, luck_of_seeds(ours, theirs))
+        # As with another beam: a seed's luck is the same for both, and mostly cancels.
+        pairs = zip(ours, theirs, strict=True)
+        gaps = [{name: one[name] - another[name] for name in one} for one, another in pairs]
+        return compare(self.statistics, other.statistics, luck_of_seeds(gaps))
 
 
 def entries_of(study: Study, results: Results) -> dict[tuple[str, str], Entry]:
     """By variant and corpus, in the file's order."""
-    found: dict[tuple[str, str], list[Result]] = {}
+    found: dict[tuple[str, str], tuple[list[Result], list[str]]] = {}
     for trial in study.trials:
         if result := results.read(trial):
-            seeds = found.setdefault((trial.variant, trial.corpus), [])
-            seeds += [result] if not seeds or seeds[0].references == result.references else []
-    return {key: Entry(*key, seeds) for key, seeds in found.items()}
+            seeds, trainings = found.setdefault((trial.variant, trial.corpus), ([], []))
+            if not seeds or seeds[0].references == result.references:
+                seeds.append(result)
+                trainings.append(trial.training.root.key)
+    return {key: Entry(*key, *own) for key, own in found.items()}
 
 
 def row_of(entry: Entry, baseline: Entry | None) -> dict[str, Any]:
     seeds = entry.seeds
     gaps = entry.against(baseline) if baseline and baseline is not entry else {}
-    ciders = [corpus_scores(statistics_of([it]))["cider"] for it in seeds]
+    ciders = [it["cider"] for it in entry.scores_by_seed]
     row: dict[str, Any] = {"variant": entry.variant, "corpus": entry.corpus, "seeds": len(seeds)}
     for name, score in entry.scores.items():
         low, high = entry.intervals[name]
