@@ -1,4 +1,4 @@
-"""Captions that guess a gender, and the default model's bank to check them by."""
+"""What a decoder might say, and the default model's bank to put it right by."""
 
 from functools import cache
 
@@ -17,6 +17,13 @@ CASES = [
     ("man", "A woman's hand holds a ladybug.", "A person's hand holds a ladybug."),
     ("woman", "A man and a woman with his kite.", "A man and a woman with his kite."),
     ("woman", "A dog chews his bone.", "A dog chews his bone."),
+]
+# The chosen name, what the decoder says, and what the caption should.
+POINTED = [
+    ("tennis", "Playing ꝑ on a ꝑ court.", "Playing tennis on a tennis court."),
+    ("soccer", "A ꝑ ball.", "A soccer ball."),
+    ("rice", "A ꝑ sits on a plate.", "Rice sits on a plate."),
+    ("rice", "A ꝑ stands out.", "Rice stands out."),
 ]
 
 

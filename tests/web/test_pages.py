@@ -25,7 +25,7 @@ from browsing import (
 from default_model import skipping_without_the_hub
 from drawing import draw_many, in_linear_profile
 from editing import edit, reworded
-from guessing import CASES, found_leaning_to, scales
+from guessing import CASES, POINTED, found_leaning_to, scales
 from layouts import put
 from PIL import Image
 from plain_engine import KeywordEngine
@@ -65,8 +65,9 @@ WITHOUT_GUESSES = """async ([folder, cases, scales]) => {
   const bank = new Bank(await (await fetch(`${folder}/names.json`)).json(), vectors);
   return cases.map(([embedding, text]) => {
     const found = new Finding(bank, embedding);
-    const words = text.split(" ").map((it) => ({ text: it }));
-    const said = found.withoutGuesses({ text, words }, scales);
+    const pointed = text.split(" ").map((it) => ({ text: it }));
+    const words = found.filledWords(pointed, found.articleIn(text));
+    const said = found.withoutGuesses({ text: found.filled(text), words }, scales);
     return [said.text, said.words.map((it) => it.text).join(" ")];
   });
 }"""
@@ -543,11 +544,11 @@ def test_the_module_points_and_finds_keywords_as_python_does(knowing, site, blan
         assert [own["score"], own["confidence"]] == figures
 
 
-def test_the_module_says_person_where_python_does(site, blank, tmp_path):
+def test_the_module_mends_genders_and_articles_as_python_does(site, blank, tmp_path):
     shutil.copytree(ModelFolder.open("default").path, site.parent / tmp_path.name)
-    cases = [[found_leaning_to(name).direction.tolist(), text] for name, text, _ in CASES]
+    cases = [[found_leaning_to(name).direction.tolist(), text] for name, text, _ in CASES + POINTED]
     said = blank.evaluate(WITHOUT_GUESSES, [tmp_path.name, cases, scales()])
-    assert said == [[expected, expected] for _, _, expected in CASES]
+    assert said == [[expected, expected] for _, _, expected in CASES + POINTED]
 
 
 def test_the_modules_pixels_are_pillows(blank, tmp_path):

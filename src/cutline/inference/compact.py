@@ -134,7 +134,7 @@ class CompactEngine:
         return replace(self, plan=plan)
 
     def with_keywords(self, count: int) -> Self:
-        if count and not self.about.has_keywords:
+        if not self.about.has_keywords:
             raise CutlineError(
                 f"--keywords: {self.about.name} has no names to choose from; the default model has"
             )
@@ -210,7 +210,7 @@ class CompactEngine:
         attends_ahead = family is not None and family.attends_ahead
         state, spelling = self._started(0, [prepared]), networks.spelling
         words = retrace(decoder.step, state, spelling, best.symbols, attends_ahead, runners_up)
-        words = filled_words(words, networks.wording.name_in(prepared.sight))
+        words = filled_words(words, networks.wording.name_in(best, prepared.sight))
         return caption, reworded_words(words, said.replaced)
 
     def _encoded(

@@ -17,7 +17,7 @@ from cutline.names.gender import neutral_words, reworded
 from cutline.names.keywords import keywords_of
 from cutline.names.nouns import Noun, nouns_in
 from cutline.names.plain import is_no_photo, plain_caption
-from cutline.names.pointer import filled
+from cutline.names.pointer import as_used, filled
 from cutline.search import Hypothesis
 from cutline.search.plan import Plan
 from cutline.search.word_details import Word
@@ -82,9 +82,12 @@ class Wording:
             said[0] = said[0]._replace(caption=replace(said[0].caption, keywords=words))
         return said[: plan.results]
 
-    def name_in(self, sight: Sight) -> Name | None:
+    def name_in(self, found: Hypothesis, sight: Sight) -> Name | None:
         """What the pointer stands for."""
-        return sight.finding.name if sight.finding and self.points else None
+        if not (sight.finding and self.points):
+            return None
+        text = self.vocabulary.decode(found.symbols)
+        return as_used(sight.finding.name, text, sight.finding.bank)
 
     def _without_guesses(self, said: Said, found: Finding) -> Said:
         if said.hypothesis is None or self.confidence is None:
@@ -94,7 +97,7 @@ class Wording:
         return said._replace(caption=caption, replaced=words)
 
     def _said(self, found: Hypothesis, sight: Sight) -> Said:
-        text = filled(self.vocabulary.decode(found.symbols).strip(), self.name_in(sight))
+        text = filled(self.vocabulary.decode(found.symbols).strip(), self.name_in(found, sight))
         nouns, doubts, trust = [], None, mean_probability(found)
         if self.confidence and self.confidence.nouns and sight.finding:
             nouns = nouns_in(text, sight.finding, self.confidence.nouns)

@@ -9,12 +9,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cutline.names.bank import Floats, Name
+from cutline.names.bank import Bank, Floats, Name
 from cutline.names.finding import Finding
 
 SINGULAR, PLURAL = "ꝑ", "ꝓ"
 
 _POINTER = re.compile(rf"(?:\b(an?) )?([{SINGULAR}{PLURAL}])", re.IGNORECASE)
+_BEFORE_A_WORD = re.compile(rf"\ban? {SINGULAR} (\w+)", re.IGNORECASE)
 # So that both vary about as much as the picture's embedding, with which they are normalised.
 _VECTOR_LENGTH, _FACTS_GAIN = 12.0, 3.0
 
@@ -56,6 +57,16 @@ def pointed(caption: str, name: Name) -> str:
 
             caption = re.sub(pattern, point, caption, flags=re.IGNORECASE)
     return caption
+
+
+def as_used(name: Name, caption: str, bank: Bank) -> Name:
+    """Tennis takes no article, but in "a tennis court" the article is the court's."""
+    if name.article in ("a", "an") or not (match := _BEFORE_A_WORD.search(caption)):
+        return name
+    nouns = (bank.names[it] for it in bank.spellings.get(match[1], ()))
+    if any(it.text == match[1] and it.article in ("a", "an") for it in nouns):
+        return name._replace(article="an" if name.text[0].lower() in "aeio" else "a")
+    return name
 
 
 def filled(caption: str, name: Name | None) -> str:

@@ -22,7 +22,7 @@ from cutline.model.folder import ModelFolder
 from cutline.names.bank import Bank
 from cutline.names.finding import findings_in
 from cutline.names.nouns import Scales, learn_scales, nouns_in
-from cutline.names.pointer import filled
+from cutline.names.pointer import as_used, filled
 from cutline.networks.decoder import Decoder, pool_for, search_with, trained_decoder
 from cutline.networks.devices import device_named
 from cutline.networks.encoder import reload_encoder
@@ -148,7 +148,8 @@ def best_hypotheses(
         embedding, names = read_names(bank, embedding)
         searched = search_with(decoder, grid, embedding, spelling, plan)
         for (best,), name in zip(searched, names, strict=True):
-            found.append((best, filled(spelling.vocabulary.decode(best.symbols), name)))
+            text = spelling.vocabulary.decode(best.symbols)
+            found.append((best, filled(text, as_used(name, text, bank) if name and bank else None)))
     listener(Progress(stage, len(keys), len(keys), "pictures"))
     return found
 

@@ -97,7 +97,7 @@ export class Captioner {
     const { exact } = this.#spelling;
     let words = wordsOf(hypothesis, attendsAhead, exact);
     let text = exact ? joinedExactly(hypothesis.words) : joined(hypothesis.words, this.#settings);
-    if (this.#settings.points) [text, words] = [found.filled(text), found.filledWords(words)];
+    if (this.#settings.points) [text, words] = [found.filled(text), found.filledWords(words, found.articleIn(text))];
     const nouns = this.#trust?.nouns ? found.nounsIn(text, this.#trust.nouns) : [];
     const doubts = this.#trust?.nouns ? doubtsOf(nouns, found) : [];
     const confidence = confidenceIn(hypothesis, distance, doubts, this.#trust);

@@ -113,8 +113,18 @@ export class Finding {
     return Float32Array.from([...embedding, ...Array.from(vector, (it) => it * gain), ...facts.map((it) => FACTS_GAIN * it)]);
   }
 
-  filled(caption) {
-    const { text, plural, article: own } = this.name;
+  /** Tennis takes no article, but in "a tennis court" the article is the court's. */
+  articleIn(caption) {
+    const { bank, name } = this;
+    const next = caption.match(/\ban? ꝑ (\w+)/iu)?.[1];
+    const isCounted = (it) => /^an?$/.test(it.article);
+    const nouns = (bank.spellings.get(next) ?? []).map((it) => bank.names[it]);
+    if (isCounted(name) || !nouns.some((it) => it.text === next && isCounted(it))) return name.article;
+    return /^[aeio]/i.test(name.text) ? "an" : "a";
+  }
+
+  filled(caption, own = this.articleIn(caption)) {
+    const { text, plural } = this.name;
     return caption.replace(POINTER, (whole, article, pointer) => {
       let said = pointer.toLowerCase() === PLURAL && plural ? plural : text;
       if (article) said = `${pointer.toLowerCase() === SINGULAR ? own : article} ${said}`.trimStart();
@@ -123,13 +133,13 @@ export class Finding {
   }
 
   /** The word before a pointer may be an article that must go. */
-  filledWords(words) {
+  filledWords(words, article) {
     const said = [];
     for (const word of words) {
-      let text = this.filled(word.text);
+      let text = this.filled(word.text, article);
       if (text !== word.text && said.length) {
         const before = said.pop();
-        const both = this.filled(`${before.text} ${word.text}`);
+        const both = this.filled(`${before.text} ${word.text}`, article);
         if (both.slice(0, -text.length).includes(" ")) said.push({ ...before, text: both.slice(0, -text.length - 1) });
         else text = both;
       }
