@@ -44,6 +44,10 @@ def has_picture_suffix(name: str) -> bool:
     return os.path.splitext(name)[1].lower() in PICTURE_SUFFIXES
 
 
+def has_picture_or_raw_suffix(name: str) -> bool:
+    return has_picture_suffix(name) or has_raw_suffix(name)
+
+
 def has_raw_suffix(name: str) -> bool:
     return os.path.splitext(name)[1].lower() in RAW_SUFFIXES
 

@@ -21,7 +21,7 @@ from cutline.files import (
     write_whole,
     written_aside,
 )
-from cutline.folders import has_picture_suffix, has_raw_suffix
+from cutline.folders import has_picture_or_raw_suffix
 from cutline.images import looks_like_a_picture
 from cutline.writers.journal import NOT_A_ROW, parsed_row, row_line
 from cutline.writers.rows import Row
@@ -47,11 +47,7 @@ def check_output(
         return
     if path.is_dir():
         raise CutlineError(f"{path}: a folder, where a file's name is needed")
-    if (
-        has_picture_suffix(path.name)
-        or has_raw_suffix(path.name)
-        or looks_like_a_picture(str(path))
-    ):
+    if has_picture_or_raw_suffix(path.name) or looks_like_a_picture(str(path)):
         raise CutlineError(f"{path}: a picture's name, and cutline never writes over a picture")
     check_not_an_input(path, inputs)
     folder = next(parent for parent in path.absolute().parents if parent.exists())

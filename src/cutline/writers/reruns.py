@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from cutline.folders import has_picture_suffix, has_raw_suffix
+from cutline.folders import has_picture_or_raw_suffix
 from cutline.writers.rows import Row
 
 
@@ -92,9 +92,6 @@ def _as_named(path: str, named: Mapping[str, str]) -> str:
 def _holds_pictures(folder: str) -> bool:
     try:
         with os.scandir(folder) as entries:
-            return any(
-                (has_picture_suffix(it.name) or has_raw_suffix(it.name)) and it.is_file()
-                for it in entries
-            )
+            return any(has_picture_or_raw_suffix(it.name) and it.is_file() for it in entries)
     except OSError:
         return False

@@ -10,7 +10,7 @@ from typing import ClassVar, Literal, Protocol
 from cutline.documents import encoding_of, numbered_lines
 from cutline.errors import CutlineError, DataError
 from cutline.files import read_within, write_whole
-from cutline.folders import has_picture_suffix, has_raw_suffix
+from cutline.folders import has_picture_or_raw_suffix, has_picture_suffix
 from cutline.limits import MAX_NOTE_BYTES
 from cutline.text.words import as_sentence
 from cutline.writers.rows import keyword_line
@@ -45,7 +45,7 @@ class Sidecars(Protocol):
 
 def beside(picture: Path, suffix: str) -> Path:
     """`a.jpg` → `a.txt`. In a name such as `scan.2019`, the dot starts no suffix."""
-    has_suffix = has_picture_suffix(picture.name) or has_raw_suffix(picture.name)
+    has_suffix = has_picture_or_raw_suffix(picture.name)
     stem = picture.stem if has_suffix else picture.name
     return picture.with_name(stem + suffix)
 
