@@ -1,4 +1,4 @@
-"""cutline's default model beside SmolVLM with its real weights: quality, speed and memory.
+"""cutline's models beside SmolVLM with its real weights: quality, speed and memory.
 
     python benchmarks/beside_smolvlm.py COCO [--photos N] [--split val] [--prompt TEXT]
 
@@ -31,6 +31,7 @@ def main() -> None:
     contestants = {
         "default": [],
         "default --fast": ["--fast"],
+        "small": ["--model", "small"],
         asked.peer: ["--model", asked.peer, "--prompt", asked.prompt, "--opening", asked.opening],
     }
     with tempfile.TemporaryDirectory() as scratch:

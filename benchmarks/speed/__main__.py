@@ -19,6 +19,7 @@ sys.path.append(str(Path(__file__).parent.parent))
 
 PARTS = (
     "captioning",
+    "precisions",
     "searching",
     "starting",
     "training",

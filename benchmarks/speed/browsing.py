@@ -68,7 +68,7 @@ def run(asked: Namespace) -> None:
             site = cutline.export_model(
                 "small", asked.scratch / name, web=True, int8=True, fast=fast
             )
-            native = cutline.Captioner.load(fast=fast, device="cpu")
+            native = cutline.Captioner.load("small", fast=fast, device="cpu")
             single, page = browser.new_page(), browser.new_page()  # A page's threads are set once.
             for each in (single, page):
                 each.goto(f"http://127.0.0.1:{server.server_port}/{name}/client.json")

@@ -1,4 +1,4 @@
-"""Pictures a second, from file to text, with a shipped model and beam 3."""
+"""Pictures a second, from file to text, with the shipped models and beam 3, beside their peers."""
 
 import time
 from argparse import Namespace
@@ -10,8 +10,6 @@ from statistics import fmean
 
 import numpy as np
 import peers
-import torch
-from PIL import Image
 from rounds import Contestant, race, rate, show_ratio
 
 import cutline
@@ -24,77 +22,56 @@ from cutline.machine import Workers, usable_cores
 from cutline.model.folder import ModelFolder
 from cutline.options import Speed
 
-# The speeds in docs/benchmarks.md are of this one's encoder. Two operations for each product in
-# it: 12 blocks over 257 tokens of 384 channels.
-_MODEL = "small"
-_ENCODER_OPERATIONS = 2 * (12 * (12 * 384 + 2 * 257) * 384 * 257 + 256 * 588 * 384)
+_MODELS = ("default", "small")
 _BATCH_SIZES = {"cpu": (1, 4, 8, 16), "cuda": (16, 64, 128)}
 _PICTURES_A_CORE = 32
 
 
 def run(asked: Namespace) -> None:
-    device, count = asked.device, _PICTURES_A_CORE * usable_cores()
-    originals = photos_in(asked.photos)
-    photos = list(islice(cycle(originals), count))
-    large = list(islice(cycle(_twelve_megapixels(originals[:16], asked.scratch)), count))
-    load = partial(cutline.Captioner.load, _MODEL, device=device)
-    usual, fp32, fast = load(), load(precision="fp32"), load(fast=True)
+    device, photos = asked.device, enough_of(photos_in(asked.photos))
     default = cutline.Captioner.load(device=device)
-    words = fmean(len(it.text.split()) for it in usual.caption_many(photos))
+    words = fmean(len(it.text.split()) for it in default.caption_many(photos))
     print(f"  {words:.1f} words a caption; the peers say {(tokens := round(words) + 1)} tokens")
+    contestants = {
+        "BLIP-base": _at_its_best(peers.blip_base(tokens, device), photos, device),
+        "ViT-GPT2": _at_its_best(peers.vit_gpt2(tokens, device), photos, device),
+        "default --keywords": lambda: len(list(default.caption_many(photos, keywords=10))),
+    }
+    for model in _MODELS:
+        load = partial(cutline.Captioner.load, model, device=device)
+        contestants[model] = from_file_to_text(load(), photos)
+        contestants[f"{model}'s encoder"] = encoder_alone(Speed(device=device), photos, model)
+        contestants[f"{model} --fast"] = from_file_to_text(load(fast=True), 2 * photos)
+    rates = race(contestants, asked.rounds, "pictures a second")
+    show_ratio("default / with keywords", rates["default"], rates["default --keywords"])
+    for model in _MODELS:
+        for over, under in (
+            (model, "BLIP-base"),
+            (model, "ViT-GPT2"),
+            (f"{model}'s encoder", model),
+            (f"{model} --fast", model),
+        ):
+            show_ratio(f"{over} / {under}", rates[over], rates[under])
+        for fast in (False, True):
+            show_where_time_goes(model, Speed(fast=fast, device=device), photos[:16])
 
-    def ours(captioner: cutline.Captioner, paths: Sequence[Path]) -> Contestant:
-        list(captioner.caption_many(paths[:4]))
-        return lambda: len(list(captioner.caption_many(paths)))
 
-    rates = race(
-        {
-            "BLIP-base": _at_its_best(peers.blip_base(tokens, device), photos, device),
-            "ViT-GPT2": _at_its_best(peers.vit_gpt2(tokens, device), photos, device),
-            "12 megapixels": ours(usual, large),
-            "cutline": ours(usual, photos),
-            "default": ours(default, photos),
-            "default, with keywords": lambda: len(list(default.caption_many(photos, keywords=10))),
-            "its encoder alone": encoder_alone(Speed(device=device), photos),
-            "--fast": ours(fast, 3 * photos),
-            "--precision fp32": ours(fp32, photos),
-            "the fp32 encoder alone": encoder_alone(Speed("fp32", device=device), photos),
-            "torch's products": partial(_products_worth_encoders, device),
-            "NumPy's products": partial(_products_worth_encoders, None),
-        },
-        asked.rounds,
-        "pictures a second",
-    )
-    rates["matrix products"] = list(map(max, rates["torch's products"], rates["NumPy's products"]))
-    for over, under in (
-        ("torch's products", "matrix products"),
-        ("cutline", "BLIP-base"),
-        ("cutline", "ViT-GPT2"),
-        ("default", "BLIP-base"),
-        ("default", "default, with keywords"),
-        ("its encoder alone", "cutline"),
-        ("its encoder alone", "the fp32 encoder alone"),
-        ("--fast", "--precision fp32"),
-        ("12 megapixels", "cutline"),
-        ("the fp32 encoder alone", "matrix products"),
-        ("its encoder alone", "matrix products"),
-    ):
-        show_ratio(f"{over} / {under}", rates[over], rates[under])
-    for name, speed, paths in (
-        ("cutline", Speed(device=device), photos),
-        ("--fast", Speed(fast=True, device=device), photos),
-        ("12 megapixels", Speed(device=device), large),
-    ):
-        _show_where_time_goes(name, speed, paths[:16])
+def enough_of(photos: Sequence[Path]) -> list[Path]:
+    return list(islice(cycle(photos), _PICTURES_A_CORE * usable_cores()))
+
+
+def from_file_to_text(captioner: cutline.Captioner, photos: Sequence[Path]) -> Contestant:
+    list(captioner.caption_many(photos[:4]))
+    return lambda: len(list(captioner.caption_many(photos)))
 
 
 def photos_in(folder: Path) -> list[Path]:
     return [path for path in walk(folder) if has_picture_suffix(path.name)]
 
 
-def encoder_alone(speed: Speed, photos: Sequence[Path]) -> Contestant:
+def encoder_alone(speed: Speed, photos: Sequence[Path], model: str = "small") -> Contestant:
     """On pixels that are already in memory."""
-    encoder = OnnxEncoder.of(ModelFolder.open(_MODEL), speed)
+    encoder = OnnxEncoder.of(ModelFolder.open(model), speed)
     pixels = np.stack([load_pixels(path, encoder.size) for path in photos])
     batches = np.split(pixels, len(pixels) // encoder.batch)
     encoder.encode(batches[0])
@@ -117,29 +94,9 @@ def _at_its_best(peer: peers.Peer, photos: Sequence[Path], device: str) -> Conte
     return partial(with_batches_of, max(rates, key=rates.__getitem__), 4)
 
 
-def _products_worth_encoders(device: str | None) -> float:
-    """Large float32 products, counted in pictures: the encoder's rate if it lost nothing."""
-    size, times = (8192, 32) if device == "cuda" else (2048, 16)
-    matrix = torch.ones(size, size, device=device) if device else np.ones((size, size), np.float32)
-    for _ in range(times):
-        float((matrix @ matrix)[0, 0])
-    return times * 2 * size**3 / _ENCODER_OPERATIONS
-
-
-def _twelve_megapixels(photos: Sequence[Path], folder: Path) -> list[Path]:
-    """Enlarged, with a sensor's noise so that the files are as large as a phone's."""
-    noise = np.random.default_rng(0).normal(0, 4, (3000, 4000, 1)).astype(np.int16)
-    paths = [folder / f"large-{number}.jpg" for number in range(len(photos))]
-    for photo, path in zip(photos, paths, strict=True):
-        enlarged = np.asarray(Image.open(photo).convert("RGB").resize((4000, 3000)))
-        Image.fromarray((enlarged + noise).clip(0, 255).astype(np.uint8)).save(path, quality=92)
-    print(f"  a large JPEG is {fmean(path.stat().st_size for path in paths) / 1e6:.1f} MB")
-    return paths
-
-
-def _show_where_time_goes(name: str, speed: Speed, photos: Sequence[Path]) -> None:
+def show_where_time_goes(name: str, speed: Speed, photos: Sequence[Path]) -> None:
     """Each stage by itself, on one thread."""
-    model = ModelFolder.open(_MODEL)
+    model = ModelFolder.open(name)
     engine = CompactEngine.on_onnx([model], speed)
     engine.open()
     size = OnnxEncoder.of(model, speed).size
@@ -151,4 +108,5 @@ def _show_where_time_goes(name: str, speed: Speed, photos: Sequence[Path]) -> No
     engine.caption(encoded)
     shares = np.diff([*times, time.perf_counter()])
     reading, encoding, search = shares / shares.sum()
+    name += " --fast" * speed.fast
     print(f"{name}: reading {reading:.0%}, encoder {encoding:.0%}, search {search:.0%}")

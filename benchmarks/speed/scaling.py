@@ -20,7 +20,7 @@ _TOY = {
     "encoder.image_size": 16, "encoder.grid": 2, "decoder.hidden": 16, "decoder.embedding": 8,
     "decoder.attention": 8, "decoder.heads": 1, "text.max_words": 12, "train.epochs": 1,
     "self_critical.epochs": 0, "train.batch_size": 320, "decoder.layers": 1,
-    "decoder.feed_forward": 16,
+    "decoder.feed_forward": 16, "encoder.early_layer": 1,
 }  # fmt: skip
 
 
