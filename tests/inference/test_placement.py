@@ -125,8 +125,10 @@ def test_only_a_fault_of_its_own_has_the_encoder_prepared_again(
 def test_an_int8_export_stays_on_the_cpu(cuda, run, model, photos):
     cutline.export_model(model, "int8", int8=True)
     assert run("caption", "photos", "--model", "int8").status == 0
+    asked = run("caption", "photos", "--model", "int8", "--device", "cuda")
+    assert asked.status == 0
+    assert "is in int8, so the CPU is used" in asked.err
     assert {provider for provider, _, _ in cuda.ran} == {CPU}
-    assert run("caption", "photos", "--model", "int8", "--device", "cuda").refused("in int8")
 
 
 @pytest.mark.skipif(bool(shutil.which("nvidia-smi")), reason="CUDA may really start here")

@@ -16,11 +16,10 @@ def place(models: Sequence[ModelFolder], speed: Speed, open_on: Callable[[str], 
     """Open the models on the device that was asked for. `auto` is CUDA if it works."""
     # A GPU's provider would hand the int8 operators back to the CPU, with a copy each way.
     in_int8 = [it.path for it in models if it.manifest.exported and it.manifest.exported.int8]
-    if speed.device not in ("auto", "cpu"):
-        if in_int8:
-            raise CutlineError(
-                f"--device {speed.device}: {in_int8[0]} was exported in int8, which is for the CPU"
-            )
+    if speed.device not in ("auto", "cpu") and in_int8:
+        open_on("cpu")
+        _warn_once(f"--device {speed.device}: {in_int8[0]} is in int8, so the CPU is used")
+    elif speed.device not in ("auto", "cpu"):
         _open_on_named(speed.device, open_on)
     elif speed.device == "cpu" or speed.precision == "int8" or in_int8 or not is_installed("cuda"):
         open_on("cpu")
