@@ -203,7 +203,7 @@ class _Session:
             added = vocabulary.size - model.vocabulary.size
             self._listener(Notice(f"{added:,} {vocabulary.unit} are new to the model"))
             return
-        balance_inputs(decoder, data.train, encoding, self._pool, self._recipe.train)
+        balance_inputs(decoder, data.train, encoding, self._pool)
         if self._recipe.embeddings.source:
             embedding = embedding_of(decoder, "embeddings.source")
 

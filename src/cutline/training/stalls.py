@@ -10,7 +10,6 @@ import torch
 from cutline.networks.comic import Comic
 from cutline.networks.decoder import Decoder
 from cutline.networks.layers import GridPool
-from cutline.recipe import TrainSettings
 from cutline.training.data import Keyed, Sample
 from cutline.training.feature_cache import View
 from cutline.training.features import Encoding, Features
@@ -18,8 +17,6 @@ from cutline.training.likelihood import Objective, Part
 
 CHECKED_AT_UPDATE = 300
 
-# From here on Adam's epsilon outweighs most gradients, so their size, and the inputs', matters.
-_LARGE_EPSILON = 1e-4
 _PICTURES = 32
 _COUNTED_PICTURES = 2000
 _STALLED_SHARE = 0.9
@@ -29,14 +26,10 @@ _Item = TypeVar("_Item")
 
 @torch.no_grad()
 def balance_inputs(
-    decoder: Decoder,
-    pictures: Sequence[Keyed],
-    encoding: Encoding,
-    pool: GridPool,
-    settings: TrainSettings,
+    decoder: Decoder, pictures: Sequence[Keyed], encoding: Encoding, pool: GridPool
 ) -> None:
-    """Of a new decoder, where its optimiser won't make up for the size of an encoder's output."""
-    if isinstance(decoder, Comic) and settings.adam_epsilon >= _LARGE_EPSILON:
+    """Of a new COMIC decoder, whose LSTM takes the encoder's output at whatever size it has."""
+    if isinstance(decoder, Comic):
         features, embedding = encoding.live([View(key) for key, _ in _spread(pictures, _PICTURES)])
         decoder.balance_inputs(pool(features.float().cpu()), embedding.cpu())
 
