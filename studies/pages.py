@@ -27,13 +27,17 @@ Entries = Mapping[tuple[str, str], Entry]
 
 
 def pages() -> dict[Path, str]:
-    claims = tomllib.loads((HERE / "flickr8k" / "claims.toml").read_text(encoding="utf-8"))
-    found = _entries("flickr8k")
-    tables = {name: _claims_table(own, found) for name, own in claims.items()}
-    tables |= {name: _table(name) for name in ("flickr8k", "rivals", "small")}
+    tables = {}
+    for study in ("flickr8k", "coco-claims"):
+        claims = tomllib.loads((HERE / study / "claims.toml").read_text(encoding="utf-8"))
+        found = _entries(study)
+        tables |= {name: _claims_table(own, found) for name, own in claims.items()}
+    tables |= {
+        name: _table(name) for name in ("flickr8k", "coco-claims", "coco", "rivals", "small")
+    }
     return {
         path: re.sub(
-            r"(<!-- (\w+) -->\n).*?(<!-- end -->)",
+            r"(<!-- ([\w-]+) -->\n).*?(<!-- end -->)",
             lambda match: f"{match[1]}\n{tables[match[2]]}\n{match[3]}",
             path.read_text(encoding="utf-8"),
             flags=re.S,
@@ -48,16 +52,20 @@ def _entries(name: str) -> Entries:
 
 def _table(name: str) -> str:
     """Where the page has tables of claims, they hold the comparisons."""
-    own = [it for it in _entries(name).values() if it.corpus == "flickr8k"]
-    baseline = own[0] if name == "rivals" else None
-    left_out = dict.fromkeys(["baseline", "novel", *["training_minutes"] * (name == "flickr8k")])
+    entries = list(_entries(name).values())
+    own = [it for it in entries if it.corpus == entries[0].corpus]
+    baseline = own[0] if name in ("rivals", "coco") else None
+    left_out = dict.fromkeys(["baseline", "novel"])
+    if name not in ("rivals", "small"):  # Their runs shared the cores unevenly with other work.
+        left_out |= dict.fromkeys(["training_minutes", "pictures_a_second"])
     return as_markdown(for_people([row_of(it, baseline) | left_out for it in own]))
 
 
 def _claims_table(claims: list[dict[str, str]], found: Entries) -> str:
     table = [["claim", "theirs", "our variants", "ours", "difference", "here it"]]
     for claim in claims:
-        one, other = (found[claim[it], claim.get("corpus", "flickr8k")] for it in ("of", "against"))
+        corpus = claim.get("corpus", next(iter(found.values())).corpus)
+        one, other = (found[claim[it], corpus] for it in ("of", "against"))
         gap = one.against(other)["cider"]
         table.append(
             [

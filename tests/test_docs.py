@@ -51,6 +51,8 @@ def toy_world(tmp_path, monkeypatch, model, tiny):
     splits = {name: ("train", "train", "val", "test")[int(name[:3]) % 4] for name in captions}
     for name in ("flickr8k", "coco", "coco-6k", "holiday", "new-photos", "photos"):
         shutil.copytree(photos, name)
+    for name in ("coco-35k", "coco-claims"):
+        Path(name).symlink_to("flickr8k")
     for name in ("dog.jpg", "a.jpg", "b.jpg", "scans/old/a.tif"):
         put(Path(name), (photos / "000.png").read_bytes())
     for name in ("flowers", "new-flowers"):

@@ -74,12 +74,20 @@ def test_pictures_unlike_photos_are_called_what_they_are(captioner):
 
 
 def test_it_sees_the_cat_in_the_demo_photo(captioner):
-    demo, readme = captioner.caption(DEMO), (DEMO.parents[1] / "README.md").read_text("utf-8")
-    said = set(re.findall(r"\w+", demo.text))
-    shown = set(re.findall(r"\w+", re.search(r"^examples/cat.jpg\t([^\t\n]*)", readme, re.M)[1]))
-    assert "cat" in said
-    assert len(said & shown) >= 0.7 * len(said | shown)  # Processors round int8 apart.
+    demo = captioner.caption(DEMO)
+    assert " cat " in demo.text
     assert demo.confidence > 0.2
+
+
+@pytest.mark.usefixtures("captioner")
+def test_the_readme_shows_what_its_command_prints(run, monkeypatch):
+    monkeypatch.chdir(DEMO.parents[1])
+    readme = Path("README.md").read_text("utf-8")
+    command = re.search(r"^cutline (caption examples [^#]*)", readme, re.M)[1].split()
+    pictures, _, *cells = re.search(r"^\| <img.*\n.*\n.*\n.*", readme, re.M)[0].splitlines()
+    texts, keywords = (row.strip("| ").split(" | ") for row in cells)
+    shown = zip(re.findall(r'src="(.*?)"', pictures), texts, keywords, strict=True)
+    assert run(*command).out.splitlines() == sorted(map("\t".join, shown))
 
 
 def test_odd_copies_of_a_photo_get_the_plain_ones_caption(captioner, tmp_path):
