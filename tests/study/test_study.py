@@ -88,11 +88,16 @@ def test_its_figures_are_those_of_evaluate_and_score(done, file, shapes, tmp_pat
         assert rows["good", corpus]["cider"] == pytest.approx(sum(ciders) / 2, abs=0.01)
         assert rows["good", corpus]["cider_best_seed"] == pytest.approx(max(ciders), abs=0.01)
     assert rows["continued", "shapes"]["baseline"] == HOSTILE
-    assert rows["continued", "shapes"]["cider_difference_low"] > 0
 
     copy = shutil.copytree(out, tmp_path / "out")
     (one_seed := tmp_path / "one.toml").write_text(file.read_text().replace("[0, 1]", "[0]"))
-    row = rows_in(cutline.run_study(one_seed, copy, report_only=True))[HOSTILE, "shapes"]
+    of_one_seed = rows_in(cutline.run_study(one_seed, copy, report_only=True))
+    alone, both = (it["continued", "shapes"] for it in (of_one_seed, rows))
+    assert alone["cider_difference_low"] > 0
+    # Two seeds that differ tell little of a third.
+    assert both["cider_low"] < both["cider_worst_seed"] < both["cider_best_seed"]
+    assert both["cider_difference_low"] < alone["cider_difference_low"]
+    row = of_one_seed[HOSTILE, "shapes"]
     stored = {it.name: json.loads(it.read_text()) for it in copy.glob("results/*")}
     files = {
         it["variant"]: copy / "predictions" / name

@@ -113,12 +113,12 @@ def test_comic_v2_through_its_three_stages_with_crops_and_flips(
     shapes, tiny, resnet, unseen, tmp_path, monkeypatch
 ):
     encoder = shutil.copytree(resnet, tmp_path / "encoder")
-    settings = tiny | {"encoder.name": encoder, "encoder.margin": 4, "train.epochs": 4}
+    settings = tiny | {"encoder.name": encoder, "encoder.margin": 4, "train.epochs": 10}
     settings |= {"fine_tune.epochs": 2, "fine_tune.encoder_stages": 2}
     settings |= {"self_critical.epochs": 1, "self_critical.learning_rate": 1e-4}
     model = cutline.train(shapes, tmp_path / "run", recipe="comic-256-v2s", settings=settings).model
     stages = [it["stage"] for it in cutline.info(model)["training"]["epochs"]]
-    assert stages == ["train"] * 4 + ["fine_tune"] * 2 + ["self_critical"]
+    assert stages == ["train"] * 10 + ["fine_tune"] * 2 + ["self_critical"]
 
     before, after = (
         load_file(resnet / "model.safetensors"),
