@@ -28,7 +28,7 @@ Keywords = Annotated[
 PrecisionFlag = Annotated[
     Precision, Option("--precision", help="The encoder's. auto is the fastest on this machine.")
 ]
-Fast = Annotated[bool, Option("--fast", help="About twice as fast, for worse captions.")]
+Fast = Annotated[bool, Option("--fast", help="Nearly twice as fast, for worse captions.")]
 DeviceFlag = Annotated[
     Device, Option("--device", help="Where the model runs. auto takes CUDA if it works.")
 ]
