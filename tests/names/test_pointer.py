@@ -2,7 +2,7 @@ import pytest
 from guessing import POINTED, found_leaning_to
 
 from cutline.names.lists import read_entry
-from cutline.names.pointer import as_used, filled, pointed
+from cutline.names.pointer import filled, named, pointed
 
 
 def name(entry):
@@ -32,5 +32,4 @@ def test_a_caption_learned_with_one_name_reads_well_with_another(caption, learne
 
 @pytest.mark.parametrize(("chosen", "caption", "said"), POINTED)
 def test_an_article_that_belongs_to_the_next_noun_stays(chosen, caption, said):
-    found = found_leaning_to(chosen)
-    assert filled(caption, as_used(found.name, caption, found.bank)) == said
+    assert named(caption, found_leaning_to(chosen)) == said

@@ -132,3 +132,26 @@ def test_exact_text_repeats_no_words_whatever_their_case_and_punctuation(text, h
     assert said(0) == text
     assert repeats(split_words(text), 2)
     assert not repeats(split_words(said(2)), 2)
+
+
+class FullStops(Toy):
+    """It says "A dog", with or without a stop, and likes more stops better than other words."""
+
+    def __init__(self):
+        self.vocabulary, self.steps = exact_vocabulary_of(["A dog."] * 9, base=64), 0
+
+    def step(self, state, symbols):
+        self.steps += 1
+        first, second, stop = self.vocabulary.encode(split_exactly("A dog."))
+        scores = np.full((*symbols.shape, self.vocabulary.symbols), -900, np.float32)
+        scores[symbols == self.vocabulary.start, first] = scores[symbols == first, second] = 0
+        scores[symbols == second, stop] = scores[symbols == stop, self.vocabulary.end] = -0.1
+        scores[symbols == second, self.vocabulary.end] = scores[symbols == stop, stop] = -3
+        return scores, None, state
+
+
+def test_search_does_not_go_on_adding_stops_to_a_caption_that_has_ended():
+    toy = FullStops()
+    (found,) = toy.search([0], 2, max_words=40, length_penalty=0.7, **WHOLE)
+    assert toy.vocabulary.decode(found.symbols) == "A dog."
+    assert toy.steps < 8

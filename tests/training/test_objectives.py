@@ -6,16 +6,19 @@ from pkgutil import resolve_name
 import numpy as np
 import pytest
 import torch
+from guessing import POINTED, found_leaning_to
 from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
-from vocabularies import vocabulary_of
+from vocabularies import exact_vocabulary_of, vocabulary_of
 
 from cutline.corpus.examples import Example
 from cutline.model.decoders import DECODERS
 from cutline.networks.decoder import Decoder, search_with
 from cutline.recipe import DecoderSettings, Recipe, TrainSettings
+from cutline.search import Hypothesis
 from cutline.search.plan import Plan
 from cutline.search.rules import Spelling
+from cutline.text.exact import split_exactly
 from cutline.training.data import Keyed, Sample
 from cutline.training.hardware import Hardware
 from cutline.training.likelihood import Likelihood, Part
@@ -124,3 +127,23 @@ def test_the_self_critical_gradient_weighs_captions_by_the_toolkits_scores(metho
             plain = plain + (won[n, image] - baseline) * surprise / won.size
     assert -reported == pytest.approx(won.mean())
     assert_same_gradients(network, loss, plain)
+
+
+def test_the_reward_reads_a_pointer_as_captioning_does(monkeypatch):
+    chosen, caption, said = POINTED[0]
+    words = exact_vocabulary_of([caption], base=64)
+    network, features, embedding = small(words.symbols)
+    keys = [b"%032x" % (n << 68) for n in range(3)]
+    pictures = [
+        Keyed(key, Example(id=0, name="", captions=(own,), picture=None, split="train", where=""))
+        for key, own in zip(keys, [said, "One thing.", "Another."], strict=True)
+    ]
+    batch, findings = [Sample(keys[0], [[words.start, words.end]])], [found_leaning_to(chosen)]
+
+    def reward_for(text):
+        found = [[Hypothesis(tuple(words.encode(split_exactly(text))), 0.0)]]
+        monkeypatch.setattr("cutline.training.self_critical.search_with", lambda *_: found)
+        objective = SelfCritical(network, pictures, Spelling(words), Recipe(), CPU)
+        return -objective(Part(batch, features[:1], embedding[:1], batch, 5, findings))[1]
+
+    assert reward_for(caption) == reward_for(said) > reward_for(said.replace(" a ", " "))

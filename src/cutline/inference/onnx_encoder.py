@@ -212,17 +212,16 @@ class OnnxEncoder:
 
     @classmethod
     def from_traced(cls, traced: TracedEncoder, speed: Speed, alone: bool = False) -> "OnnxEncoder":
-        def opened_on(device: str) -> "OnnxEncoder":
-            is_fastest = speed.precision == "auto" and device == "cpu" and has_fast_int8()
-            if traced.layout and (device == "cpu" or speed.fast):
-                form = Form(speed.precision == "int8" or is_fastest, speed.fast)
-                with suppress(NotRebuiltError):
-                    return cls(partial(open_encoder, traced, form), device, alone)
+        device, encoder = _device_of(speed), None
+        is_fastest = speed.precision == "auto" and device == "cpu" and has_fast_int8()
+        if traced.layout and (device == "cpu" or speed.fast):
+            form = Form(speed.precision == "int8" or is_fastest, speed.fast)
+            with suppress(NotRebuiltError):
+                encoder = cls(partial(open_encoder, traced, form), device, alone)
+        if encoder is None:
             if speed.fast or speed.precision == "int8":
                 raise traced.cannot("--fast" if speed.fast else "--precision int8")
-            return cls(partial(open_encoder, traced, None), device, alone)
-
-        encoder = opened_on(_device_of(speed))
+            encoder = cls(partial(open_encoder, traced, None), device, alone)
         if speed.precision == "int8" != encoder.precision:
             raise CutlineError(
                 f"--precision int8: {traced.record.name} would lose too much by it; take fp32"

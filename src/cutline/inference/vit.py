@@ -22,9 +22,9 @@ from onnx import helper, numpy_helper
 from cutline.inference.onnx import INT8_MARK
 from cutline.model.encoders import Config, VitLayout, known_encoder, of_the_image_tower
 from cutline.model.manifest import EARLY_GAIN, EncoderRecord
+from cutline.search import Indices
 
 Floats = NDArray[np.float32]
-Indices = NDArray[np.int64]
 
 _FUSED = "com.microsoft"
 _ACTIVATIONS = {"gelu": "Gelu", "gelu_pytorch_tanh": "FastGelu"}

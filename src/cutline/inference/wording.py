@@ -17,7 +17,7 @@ from cutline.names.gender import neutral_words, reworded
 from cutline.names.keywords import keywords_of
 from cutline.names.nouns import Noun, nouns_in
 from cutline.names.plain import is_no_photo, plain_caption
-from cutline.names.pointer import as_used, filled
+from cutline.names.pointer import as_used, filled, named
 from cutline.search import Hypothesis
 from cutline.search.plan import Plan
 from cutline.search.word_details import Word
@@ -75,19 +75,18 @@ class Wording:
         if sight.finding and self.chooses(plan):
             good = (it for it in said if _is_borne_out(it, sight.finding, sight.distance))
             best = next(good, None) or _plain(sight.finding)
-            said = [best, *(it for it in said if it is not best)]
-            said = [self._without_guesses(it, sight.finding) for it in said[: plan.results]]
+            said = [best, *(it for it in said if it is not best)][: plan.results]
+            said = [self._without_guesses(it, sight.finding) for it in said]
         if sight.finding and keywords:
             words = keywords_of(sight.finding, said[0].nouns, keywords)
             said[0] = said[0]._replace(caption=replace(said[0].caption, keywords=words))
-        return said[: plan.results]
+        return said
 
     def name_in(self, found: Hypothesis, sight: Sight) -> Name | None:
         """What the pointer stands for."""
         if not (sight.finding and self.points):
             return None
-        text = self.vocabulary.decode(found.symbols)
-        return as_used(sight.finding.name, text, sight.finding.bank)
+        return as_used(sight.finding, self.vocabulary.decode(found.symbols))
 
     def _without_guesses(self, said: Said, found: Finding) -> Said:
         if said.hypothesis is None or self.confidence is None:
@@ -97,7 +96,8 @@ class Wording:
         return said._replace(caption=caption, replaced=words)
 
     def _said(self, found: Hypothesis, sight: Sight) -> Said:
-        text = filled(self.vocabulary.decode(found.symbols).strip(), self.name_in(found, sight))
+        text = self.vocabulary.decode(found.symbols).strip()
+        text = named(text, sight.finding) if self.points else text
         nouns, doubts, trust = [], None, mean_probability(found)
         if self.confidence and self.confidence.nouns and sight.finding:
             nouns = nouns_in(text, sight.finding, self.confidence.nouns)

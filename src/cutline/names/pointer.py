@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cutline.names.bank import Bank, Floats, Name
+from cutline.names.bank import Floats, Name
 from cutline.names.finding import Finding
 
 SINGULAR, PLURAL = "ꝑ", "ꝓ"
@@ -59,8 +59,14 @@ def pointed(caption: str, name: Name) -> str:
     return caption
 
 
-def as_used(name: Name, caption: str, bank: Bank) -> Name:
+def named(caption: str, found: Finding | None) -> str:
+    """What a decoder's caption says of this picture. Without a finding it has no pointer."""
+    return filled(caption, as_used(found, caption)) if found else caption
+
+
+def as_used(found: Finding, caption: str) -> Name:
     """Tennis takes no article, but in "a tennis court" the article is the court's."""
+    name, bank = found.name, found.bank
     if name.article in ("a", "an") or not (match := _BEFORE_A_WORD.search(caption)):
         return name
     nouns = (bank.names[it] for it in bank.spellings.get(match[1], ()))

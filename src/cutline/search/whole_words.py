@@ -156,8 +156,19 @@ class _Beams:
         return [
             ((best - path.rank) * weight, path)
             for path in new
-            if path.node != ENDED and (path.node != BETWEEN_WORDS or path in beam)
+            if path.node != ENDED
+            and (path.node != BETWEEN_WORDS or (path in beam and not self._trails(path, shorter)))
         ]
+
+    def _trails(self, path: _Path, shorter: list[_Path]) -> bool:
+        """Whether it only adds punctuation to a better caption that has ended.
+
+        It could never end itself, as that one's rival, and would run on to the longest length.
+        """
+        if not self._vocabulary.exact or gist(path.words[-1]):
+            return False
+        words = tuple(filter(gist, path.words))
+        return any(it.node == ENDED and it.words == words and it.rank > path.rank for it in shorter)
 
     def _path(self, row: int, symbol: int, node: int, total: float, rank: float) -> _Path:
         parent = self.running[row]
@@ -165,7 +176,7 @@ class _Beams:
         echoes, is_exact = parent.echoes, self._vocabulary.exact
         if node == BETWEEN_WORDS:
             word = self._vocabulary.word_of(symbols[len(stem.symbols) :])
-            words = (*words, (gist(word) or plain(word).lower()) if is_exact else word)
+            words = (*words, plain(word).lower() if is_exact else word)
             if gist(word) or not is_exact:
                 echoes = words[-1] in parent.words
         elif node == ENDED and is_exact:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -30,6 +30,8 @@ from cutline.text.words import UNKNOWN, can_begin
 
 # Sorting runs over this many batches at a time, so that an image meets others in each epoch.
 _BATCHES_SORTED_TOGETHER = 32
+
+_Item = TypeVar("_Item")
 # With `batch_size = "auto"`, a small corpus gets small batches and so enough updates to learn.
 _AUTO_UPDATES_AN_EPOCH, _AUTO_SMALLEST = 50, 8
 # A person's caption counts as this many of a teacher's.
@@ -229,3 +231,8 @@ def pack_captions(
     running: list[int] = inputs.batch_sizes.tolist()
     places = sent(torch.tensor([at for count in running for at in order[:count]]), device)
     return Captions(images, sent(inputs.data, device), sent(targets.data, device), running), places
+
+
+def spread(items: Sequence[_Item], most: int) -> Sequence[_Item]:
+    """At most so many, evenly from all over."""
+    return items[:: -(-len(items) // most)]

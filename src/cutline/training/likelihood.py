@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor, nn
 
-from cutline.names.bank import Name
+from cutline.names.finding import Finding
 from cutline.networks.decoder import Decoder
 from cutline.networks.devices import sent
 from cutline.recipe import TrainSettings
@@ -23,7 +23,7 @@ class Part(NamedTuple):
     batch: Sequence[Sample]
     seed: int
     """The same for all the batch's parts."""
-    names: Sequence[Name | None] = ()
+    findings: Sequence[Finding | None] = ()
     """What each sample's pointer stands for, if the decoder has one."""
     embedding_on_host: Tensor | None = None
     """If it came from there, so that reading it needn't wait for a GPU."""

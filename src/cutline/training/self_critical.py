@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from cutline.metrics.references import References
 from cutline.metrics.statistics import image_scores
 from cutline.metrics.tokenisers import TOKENISERS, fitting_tokeniser
-from cutline.names.pointer import filled
+from cutline.names.pointer import named
 from cutline.networks.decoder import Decoder, search_with
 from cutline.networks.devices import sent
 from cutline.recipe import Recipe
@@ -101,8 +101,8 @@ class SelfCritical:
     def _rewards(self, part: Part, found: list[list[Hypothesis]]) -> list[NDArray[np.float64]]:
         decode, counts = self._spelling.vocabulary.decode, [len(own) for own in found]
         texts = [
-            self._tokenise(filled(decode(it.symbols), name)) + _END
-            for own, name in zip_longest(found, part.names)
+            self._tokenise(named(decode(it.symbols), finding)) + _END
+            for own, finding in zip_longest(found, part.findings)
             for it in own
         ]
         images = np.repeat([self._place[sample.key] for sample in part.samples], counts)

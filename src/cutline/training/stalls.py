@@ -3,14 +3,13 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import TypeVar
 
 import torch
 
 from cutline.networks.comic import Comic
 from cutline.networks.decoder import Decoder
 from cutline.networks.layers import GridPool
-from cutline.training.data import Keyed, Sample
+from cutline.training.data import Keyed, Sample, spread
 from cutline.training.feature_cache import View
 from cutline.training.features import Encoding, Features
 from cutline.training.likelihood import Objective, Part
@@ -21,8 +20,6 @@ _PICTURES = 32
 _COUNTED_PICTURES = 2000
 _STALLED_SHARE = 0.9
 
-_Item = TypeVar("_Item")
-
 
 @torch.no_grad()
 def balance_inputs(
@@ -30,7 +27,7 @@ def balance_inputs(
 ) -> None:
     """Of a new COMIC decoder, whose LSTM takes the encoder's output at whatever size it has."""
     if isinstance(decoder, Comic):
-        features, embedding = encoding.live([View(key) for key, _ in _spread(pictures, _PICTURES)])
+        features, embedding = encoding.live([View(key) for key, _ in spread(pictures, _PICTURES)])
         decoder.balance_inputs(pool(features.float().cpu()), embedding.cpu())
 
 
@@ -42,16 +39,12 @@ def is_stalled(
 
     `surprise` is the plain cross-entropy, with no smoothing or penalty.
     """
-    counted = _spread(samples, _COUNTED_PICTURES)
+    counted = spread(samples, _COUNTED_PICTURES)
     counts = Counter(it for sample in counted for own in sample.captions for it in own[1:])
     total = counts.total()
     entropy = -sum(count / total * math.log(count / total) for count in counts.values())
-    chosen = _spread(samples, _PICTURES)
+    chosen = spread(samples, _PICTURES)
     decoder.eval()
     encoded = features.to_learn_from([it.key for it in chosen], seed=[0])
     _, loss = surprise(Part(chosen, *encoded[:2], batch=chosen, seed=0))
     return float(loss) > _STALLED_SHARE * entropy
-
-
-def _spread(items: Sequence[_Item], most: int) -> Sequence[_Item]:
-    return items[:: -(-len(items) // most)]

@@ -22,7 +22,7 @@ from cutline.model.folder import ModelFolder
 from cutline.names.bank import Bank
 from cutline.names.finding import findings_in
 from cutline.names.nouns import Scales, learn_scales, nouns_in
-from cutline.names.pointer import as_used, filled
+from cutline.names.pointer import named
 from cutline.networks.decoder import Decoder, pool_for, search_with, trained_decoder
 from cutline.networks.devices import device_named
 from cutline.networks.encoder import reload_encoder
@@ -31,7 +31,7 @@ from cutline.recipe import Recipe
 from cutline.search import Hypothesis
 from cutline.search.plan import Plan
 from cutline.search.rules import Spelling
-from cutline.training.data import Keyed, Sample
+from cutline.training.data import Keyed, Sample, spread
 from cutline.training.distributed import Group
 from cutline.training.feature_cache import FeatureCache
 from cutline.training.features import Encoding, Features, frozen_precision
@@ -106,7 +106,7 @@ class Validator:
         texts = {it.key: it.texts for it in samples}
         learned = self._features.seen_whole([it.key for it in samples])
         most = _FAMILIAR_IF_CACHED if self._features.has_cached(learned) else _FAMILIAR_OTHERWISE
-        learned = learned[:: -(-len(learned) // most)]
+        learned = spread(learned, most)
         confidence = familiar_with(embeddings := self._embeddings(learned))
         if self._bank is not None and self._checks_nouns:
             nouns = learn_scales(self._bank, unit_rows(embeddings), [texts[it] for it in learned])
@@ -145,11 +145,10 @@ def best_hypotheses(
     for first in range(0, len(keys), _BATCH):
         listener(Progress(stage, first, len(keys), "pictures"))
         grid, embedding = features.to_validate_on(keys[first : first + _BATCH])
-        embedding, names = read_names(bank, embedding)
+        embedding, findings = read_names(bank, embedding)
         searched = search_with(decoder, grid, embedding, spelling, plan)
-        for (best,), name in zip(searched, names, strict=True):
-            text = spelling.vocabulary.decode(best.symbols)
-            found.append((best, filled(text, as_used(name, text, bank) if name and bank else None)))
+        for (best,), finding in zip(searched, findings, strict=True):
+            found.append((best, named(spelling.vocabulary.decode(best.symbols), finding)))
     listener(Progress(stage, len(keys), len(keys), "pictures"))
     return found
 

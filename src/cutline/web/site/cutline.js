@@ -337,7 +337,14 @@ class WordBeams {
     this.beams[length] = beam = beam.slice(0, width);
     const leader = Math.max(...[...beam, ...fresh].map((it) => it.rank));
     for (const path of fresh) path.behind = (leader - path.rank) * weight;
-    return fresh.filter((path) => path.node && (path.node !== between || beam.includes(path)));
+    return fresh.filter((path) => path.node && (path.node !== between || (beam.includes(path) && !this.#trails(path, shorter))));
+  }
+
+  /** Whether it only adds punctuation to a better caption that has ended, and so could never end itself. */
+  #trails({ words, rank }, shorter) {
+    if (!this.spelling.exact || gist(words.at(-1))) return false;
+    const key = JSON.stringify([true, words.map(gist).filter(Boolean)]);
+    return shorter.some((it) => it.key === key && it.rank > rank);
   }
 }
 
