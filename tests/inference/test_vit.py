@@ -150,9 +150,8 @@ def test_fast_keeps_an_encoders_registers_and_blends_no_positions(siglip, monkey
     patches = network.embeddings.patch_embedding(centre).permute(2, 3, 0, 1)
     positions = network.embeddings.position_embedding.weight.view(23, 23, -1)
     lines = [0, 7, 8, 9, 10, 11, 12, 13, 14, 22]
-    tokens = [
-        patches[y, x] + positions[lines[y], lines[x]] for y, x in product(range(10), repeat=2)
-    ]
+    seen = [it for it in product(range(10), repeat=2) if math.dist(it, (4.5, 4.5)) < 5]
+    tokens = [patches[y, x] + positions[lines[y], lines[x]] for y, x in seen]
     tokens += [patches[0, 0] + positions[0, 1], patches[9, 9] + positions[22, 21]]
     last = network.encoder(torch.stack(tokens, dim=1)).last_hidden_state
     assert error_of(found[1:], [network.head(network.post_layernorm(last))]) < 1e-3

@@ -1,5 +1,6 @@
 """Store what this version writes, for every later one to open: python tests/stored/store.py NAME
 
+A second argument names the variant whose run is stored, if it isn't the transformer.
 Add a folder when a release changes a format. Never change or remake one that is there.
 """
 
@@ -59,6 +60,9 @@ set.train.optimiser = "muon"
 [[variants]]
 name = "words"
 set = { decoder.kind = "show-attend-tell", text.code = "word" }
+
+[[variants]]
+name = "comic"
 """
 
 
@@ -79,7 +83,7 @@ def store_teachers_table(scratch):
     shutil.copy(next(bare.glob("*.teacher.csv")), ".")
 
 
-def store(scratch):
+def store(scratch, variant="transformer"):
     Path("recipe.toml").write_text(RECIPE)
     models = ["run"]
     if "study" in cutline("--help"):
@@ -87,7 +91,7 @@ def store(scratch):
         cutline("study", "study.toml", "--out", scratch / "study")
         shutil.copytree(scratch / "study/results", "study/results")
         shutil.copy(scratch / "study/results.csv", "study.csv")
-        shutil.copytree(next((scratch / "study/runs").glob("transformer-*")), "run")
+        shutil.copytree(next((scratch / "study/runs").glob(f"{variant}-*")), "run")
         cutline("export", "run", "--out", "export", "--int8")
         Path("export/mobile.txt").unlink()
         models += ["export"]
@@ -109,4 +113,4 @@ if __name__ == "__main__":
         os.environ["CUTLINE_CACHE"] = scratch
         offer_encoder(Path(scratch))
         os.chdir(folder)
-        store(Path(scratch))
+        store(Path(scratch), *sys.argv[2:])

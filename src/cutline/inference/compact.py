@@ -44,7 +44,8 @@ class Encoded(NamedTuple):
     """A picture's samples follow from its pixels, wherever it comes in a collection."""
     outputs: list[tuple[Array, Array]]
     """Each distinct encoder's features and embedding."""
-    sight: Sight
+    sight: Sight = Sight(None, 0.0)
+    """Filled in for a whole batch, before it is searched."""
 
 
 class _Encoder(Protocol):
@@ -186,21 +187,23 @@ class CompactEngine:
         return [
             pixels
             if isinstance(pixels, ImageError)
-            else self._encoded(source.name, pixels[min(pixels)], list(map(next, outputs)))
+            else Encoded(source.name, _seed_of(pixels), list(map(next, outputs)))
             for source, pixels in zip(sources, read, strict=True)
         ]
 
     def caption(self, prepared: Sequence[Encoded | ImageError]) -> list[Caption | ImageError]:
         good = [it for it in prepared if isinstance(it, Encoded)]
-        found = iter(self._search(good, self.plan) if good else ())
+        good = self._with_sights(good) if good else []
+        found = zip(self._search(good, self.plan) if good else (), good, strict=True)
         return [
-            self._worded(next(found), it, self.plan).caption if isinstance(it, Encoded) else it
+            self._worded(*next(found), self.plan).caption if isinstance(it, Encoded) else it
             for it in prepared
         ]
 
     def words_of(self, prepared: Encoded, runners_up: int = 0) -> tuple[Caption, list[Word]]:
         """The caption, and where the first model looked for each of its words."""
         plan = replace(self.plan, results=self.plan.width) if runners_up else self.plan
+        (prepared,) = self._with_sights([prepared])
         said = self._worded(self._search([prepared], plan)[0], prepared, plan)
         caption, best = said.caption, said.hypothesis
         if best is None:
@@ -213,11 +216,10 @@ class CompactEngine:
         words = filled_words(words, networks.wording.name_in(best, prepared.sight))
         return caption, reworded_words(words, said.replaced)
 
-    def _encoded(
-        self, name: str | None, pixels: Pixels, outputs: list[tuple[Array, Array]]
-    ) -> Encoded:
-        sight = self.networks.wording.sight_of(outputs[0][1], self.keywords)
-        return Encoded(name, zlib.crc32(pixels.tobytes()), outputs, sight)
+    def _with_sights(self, batch: Sequence[Encoded]) -> list[Encoded]:
+        embeddings = np.stack([it.outputs[0][1] for it in batch])
+        sights = self.networks.wording.sights_of(embeddings, self.keywords)
+        return [it._replace(sight=sight) for it, sight in zip(batch, sights, strict=True)]
 
     def _read(self, source: Source) -> dict[int, Pixels] | ImageError:
         """At each size that an encoder takes."""
@@ -252,3 +254,7 @@ class CompactEngine:
         said = self.networks.wording.ranked(found, picture.sight, plan, self.keywords)
         best, *others = (replace(it.caption, file_name=picture.name) for it in said)
         return said[0]._replace(caption=replace(best, alternatives=tuple(others)))
+
+
+def _seed_of(by_size: dict[int, Pixels]) -> int:
+    return zlib.crc32(by_size[min(by_size)].tobytes())

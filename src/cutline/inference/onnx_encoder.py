@@ -32,7 +32,7 @@ from cutline.options import Speed
 
 # Raise it when a rebuilt graph changes; those prepared before are then passed over.
 REBUILT_VERSION = 1
-FAST_VERSION = 2  # The same, for what `--fast` alone changes.
+FAST_VERSION = 3  # The same, for what `--fast` alone changes.
 _FAST_SHARE_OF_SIDE = 10 / 16
 _LARGEST_FP32_ERROR, _LARGEST_INT8_ERROR = 1e-3, 0.25
 

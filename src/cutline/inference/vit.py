@@ -260,8 +260,7 @@ def build_graph(network: Vit, size: int, crop: int, grid: int, *, int8: bool, fa
     """It takes and gives what the traced graph does, for pictures of `size` cropped to `crop`.
 
     An int8 graph takes one picture at a time: its scales come from all that it is given, and a
-    caption mustn't depend on its batch. A fast one leaves out the patches in the far corners,
-    unless the network has registers, and so loses too much by that.
+    caption mustn't depend on its batch. A fast one leaves out the patches in the far corners.
     """
     graph, patch, side = _Graph(), network.patch, crop // network.patch
     pixels = "pixels"
@@ -272,8 +271,7 @@ def build_graph(network: Vit, size: int, crop: int, grid: int, *, int8: bool, fa
     rows = graph.node("Reshape", pixels, np.array([-1, side, patch, side, 3 * patch]))
     patches = graph.node("Transpose", rows, perm=[0, 1, 3, 2, 4])
     patches = graph.node("Reshape", patches, np.array([-1, side**2, 3 * patch**2]))
-    is_round = fast and not network.registers
-    seen, nearest = _without_corners(side, _FAST_REACH if is_round else np.inf)
+    seen, nearest = _without_corners(side, _FAST_REACH if fast else np.inf)
     if fast:
         seen, positions = network.fewer_tokens(side, seen)
         patches = graph.node("Gather", patches, seen, axis=1)

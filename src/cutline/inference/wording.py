@@ -57,11 +57,14 @@ class Wording:
             model.vocabulary, Confidence.of(model), Bank.of(model), bool(names.bank), names.plain
         )
 
-    def sight_of(self, embedding: Array, keywords: int) -> Sight:
-        is_needed = self.points or keywords
-        finding = findings_in(self.bank, embedding[None])[0] if self.bank and is_needed else None
-        distances = self.confidence.distances(embedding[None]) if self.confidence else [0]
-        return Sight(finding, float(distances[0]))
+    def sights_of(self, embeddings: Array, keywords: int) -> list[Sight]:
+        findings: Sequence[Finding | None] = [None] * len(embeddings)
+        if self.bank and (self.points or keywords):
+            findings = findings_in(self.bank, embeddings)
+        distances = [0.0] * len(embeddings)
+        if self.confidence:
+            distances = self.confidence.distances(embeddings).tolist()
+        return list(map(Sight, findings, distances))
 
     def chooses(self, plan: Plan) -> bool:
         """Whoever asks for an opening or for samples wants the decoder's words."""

@@ -10,6 +10,8 @@ from cutline.names.bank import NOTHING_BROADER, Bank, Facet, Floats, Name
 
 # Those behind these have next to no share.
 _CANDIDATES = 48
+# For a larger product, NumPy's library would wake threads on the cores that are encoding.
+_BLOCK = 8
 
 
 @dataclass(frozen=True)
@@ -58,11 +60,13 @@ class Finding:
         )
 
 
-def findings_in(bank: Bank, embeddings: Floats, threaded: bool = False) -> list[Finding]:
-    """Unless `threaded`, it wakes no threads on the cores that are encoding."""
+def findings_in(bank: Bank, embeddings: Floats) -> list[Finding]:
+    """Reading the names' vectors is most of its time, so a batch takes little more than one."""
     directions = embeddings.astype(np.float32)
     directions /= np.linalg.norm(directions, axis=1, keepdims=True).clip(min=1e-12)
-    fits = np.einsum("nz,bz->bn", bank.vectors, directions, optimize=threaded)
+    blocks, rest = np.split(bank.vectors, [len(bank.vectors) // _BLOCK * _BLOCK])
+    by_block = blocks.reshape(-1, _BLOCK, blocks.shape[1]) @ directions.T
+    fits = np.concatenate([by_block.reshape(-1, len(directions)), rest @ directions.T]).T.copy()
     return [_finding(bank, *own) for own in zip(directions, fits, strict=True)]
 
 

@@ -23,7 +23,7 @@ def read_names(
     if bank is None:
         return embedding, [None] * len(embedding)
     on_host = embedding.detach().cpu() if on_host is None else on_host
-    found = findings_in(bank, on_host.float().numpy(), threaded=True)
+    found = findings_in(bank, on_host.float().numpy())
     readings = sent(torch.from_numpy(readings_of(found)).to(embedding.dtype), embedding.device)
     return torch.cat([embedding, readings], dim=1), found
 

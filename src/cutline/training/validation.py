@@ -122,7 +122,7 @@ class Validator:
     def _doubts(self, embeddings: Array, scales: Scales) -> list[Doubts]:
         if self._bank is None or not scales:
             return []
-        said = zip(self._captions, findings_in(self._bank, embeddings, threaded=True), strict=True)
+        said = zip(self._captions, findings_in(self._bank, embeddings), strict=True)
         return [Doubts.of(nouns_in(text, found, scales), found) for text, found in said]
 
     def _embeddings(self, keys: Sequence[bytes]) -> Array:
