@@ -104,9 +104,9 @@ class Validator:
     def confidence(self, samples: Sequence[Sample]) -> Confidence:
         """For the last decoder to be scored, which was trained on these."""
         texts = {it.key: it.texts for it in samples}
-        learned = self._features.seen_whole([it.key for it in samples])
-        most = _FAMILIAR_IF_CACHED if self._features.has_cached(learned) else _FAMILIAR_OTHERWISE
-        learned = spread(learned, most)
+        whole = self._features.seen_whole([it.key for it in samples])
+        most = _FAMILIAR_IF_CACHED if self._features.has_cached(whole) else _FAMILIAR_OTHERWISE
+        learned = spread(whole, most)
         confidence = familiar_with(embeddings := self._embeddings(learned))
         if self._bank is not None and self._checks_nouns:
             nouns = learn_scales(self._bank, unit_rows(embeddings), [texts[it] for it in learned])
