@@ -28,7 +28,7 @@ Entries = Mapping[tuple[str, str], Entry]
 
 def pages() -> dict[Path, str]:
     tables = {}
-    for study in ("flickr8k", "coco-claims"):
+    for study in ("flickr8k", "coco-claims", "coco-codes"):
         claims = tomllib.loads((HERE / study / "claims.toml").read_text(encoding="utf-8"))
         found = _entries(study)
         tables |= {name: _claims_table(own, found) for name, own in claims.items()}

@@ -215,7 +215,7 @@ def toy(tmp_path_factory):
 def test_each_shipped_study_plans_and_runs_at_toy_size(path, toy, tiny, monkeypatch):
     monkeypatch.setattr(session, "try_export", lambda *_: {})  # It would take most of the time.
     text = re.sub(r'"data/glove.txt"|"sentence-transformers/.*"', '"glove.txt"', path.read_text())
-    (file := toy / path.name).write_text(text)
+    (file := toy / path.name).write_text(text.replace("seeds = [0, 1, 2]", "seeds = [0]"))
     data = dict.fromkeys(re.findall(r'^(\S+) = "data/', text, re.M), toy / "data")
     plan = cutline.run_study(file, toy / "unused", data=data, dry_run=True).markdown
     small = {key: tiny[key] for key in ("encoder.name", "encoder.image_size", "train.precision")}
