@@ -78,12 +78,12 @@ class Wording:
         if sight.finding and self.chooses(plan):
             good = (it for it in said if _is_borne_out(it, sight.finding, sight.distance))
             best = next(good, None) or _plain(sight.finding)
-            said = [best, *(it for it in said if it is not best)][: plan.results]
-            said = [self._without_guesses(it, sight.finding) for it in said]
+            said = [best, *(it for it in said if it is not best)]
+            said = [self._without_guesses(it, sight.finding) for it in said[: plan.results]]
         if sight.finding and keywords:
             words = keywords_of(sight.finding, said[0].nouns, keywords)
             said[0] = said[0]._replace(caption=replace(said[0].caption, keywords=words))
-        return said
+        return said[: plan.results]
 
     def name_in(self, found: Hypothesis, sight: Sight) -> Name | None:
         """What the pointer stands for."""
